@@ -1,0 +1,58 @@
+"""The container of everything that is learned, and the batch that it learns from."""
+
+import math
+from copy import deepcopy
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from sb3_irl.core.action_generator import ActionGenerator, Increment, rate_cost
+from sb3_irl.core.settings import Settings
+from sb3_irl.core.state_estimator import StateEstimator
+from sb3_irl.core.value_estimator import ValueEstimator
+
+
+class Batch(NamedTuple):
+    """Replayed paths of up to `n_steps` transitions. Rewards are in the task's units."""
+
+    state: Tensor
+    action: Tensor
+    reward: Tensor
+    next_state: Tensor
+    terminated: Tensor
+    #: The discounted reward of the whole path, and the discount of what follows it (0 after a termination).
+    path_reward: Tensor
+    path_discount: Tensor
+    last_state: Tensor
+    last_action: Tensor
+    #: The state from which the APG chooses the action after `last_action`; the timing decides which that is.
+    cue: Tensor
+    #: Each row's weight for the VE and for the ESE.
+    weight: Tensor
+    model_weight: Tensor
+
+    def change(self) -> Tensor:
+        """What the ESE predicts: the state's change, then the reward."""
+        return torch.cat([self.next_state - self.state.detach(), self.reward[:, None]], 1)
+
+
+class Networks(nn.Module):
+    """The APG, the ESE and the VE, two slow copies, and the entropy's weight α."""
+
+    def __init__(self, actor: ActionGenerator, estimator: StateEstimator, critic: ValueEstimator) -> None:
+        super().__init__()
+        self.actor, self.estimator, self.critic = actor, estimator, critic
+        self.actor_average = deepcopy(actor).requires_grad_(False)
+        self.critic_target = deepcopy(critic).requires_grad_(False)
+        self.log_temperature = nn.Parameter(torch.zeros(()))
+
+    def set_temperature(self, value: float) -> None:
+        self.log_temperature.data.fill_(math.log(max(value, 1e-30)))
+
+    def draw(self, settings: Settings, increment: Increment, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The action that follows `action`, its cost c = α·h·ln π + λ·mean(Δa²)/h, and ln π."""
+        following, log_density = increment.draw(torch.randn_like(action))
+        entropy_cost = log_density * (self.log_temperature.detach().exp() * settings.h)
+        cost = torch.add(entropy_cost, rate_cost(increment, action, settings.h), alpha=settings.smoothness)
+        return following, cost, log_density

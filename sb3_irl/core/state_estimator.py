@@ -1,0 +1,111 @@
+"""The environment state estimator (ESE): the SDE that models the plant, and the objectives that train it."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from sb3_irl.core.mlp import MLP, Architecture
+from sb3_irl.core.moments import Moments
+from sb3_irl.core.sde import Diffusion, surprise
+
+#: Bounds of ln g, relative to a typical change. A deterministic plant would drive g to zero.
+LOG_G = (-5.0, 2.0)
+#: Standardised states are clipped to this many deviations.
+STATE_LIMIT = 10.0
+
+
+class Estimate(NamedTuple):
+    """One training step ahead. The first two cover the state's change and then the reward, in typical sizes."""
+
+    drift: Tensor
+    diffusion: Diffusion
+    termination_logit: Tensor
+
+
+class StateEstimator(nn.Module):
+    """ds = f dt + g dB (eq. 1), with the reward earned so far as one more coordinate.
+
+    :param h: the training step
+    """
+
+    persistence: Tensor
+
+    def __init__(self, n_states: int, n_actions: int, architecture: Architecture, h: float, full: bool = False) -> None:
+        super().__init__()
+        self.n_states, self.h = n_states, h
+        self.sections = [n_states + 1, Diffusion.n_outputs(n_states + 1, full), 1]
+        self.net = MLP(n_states + n_actions, sum(self.sections), architecture)
+        self.changes = Moments(n_states + 1, centre=False)
+        # The correlation of successive errors: near 0 for noise in the plant, near 1 for the model's own bias.
+        self.register_buffer("persistence", torch.zeros(n_states + 1))
+
+    def forward(self, state: Tensor, action: Tensor) -> Estimate:
+        drift, outputs, logit = self.net.forward(torch.cat([state, action], 1)).split_with_sizes(self.sections, 1)
+        return Estimate(drift, Diffusion.from_outputs(outputs, self.n_states + 1, *LOG_G), logit[:, 0])
+
+    def coefficients(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """f (B, n) and g (B, n, n) of the state alone."""
+        estimate, scale = self.forward(state, action), self.changes.scale[:-1]
+        g = scale[:, None] * estimate.diffusion.matrix()[:, :-1, :-1]
+        return scale * estimate.drift[:, :-1] / self.h, g / self.h**0.5
+
+    def advance(self, state: Tensor, estimate: Estimate, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """One Euler-Maruyama training step: the next state and the reward, in its typical size."""
+        change = estimate.drift + estimate.diffusion.apply(noise)
+        state = torch.addcmul(state, change[:, :-1], self.changes.scale[:-1])
+        return state.clamp(-STATE_LIMIT, STATE_LIMIT), change[:, -1]
+
+    def roll(self, state: Tensor, actions: list[Tensor], h: float) -> Tensor:
+        """Follow the drift through `actions`, holding each for a time h, in steps no longer than the trained one."""
+        parts = int(h / self.h - 1e-6) + 1
+        share, scale, net, n = h / self.h / parts, self.changes.scale[:-1], self.net.forward, self.n_states
+        for action in actions:
+            for _ in range(parts):
+                state = torch.addcmul(state, net(torch.cat([state, action], 1)).narrow(1, 0, n), scale, value=share)
+        return state.clamp(-STATE_LIMIT, STATE_LIMIT)
+
+    def forecast(self, state: Tensor, actions: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The drift's path along a plan, and the root mean square distance of noisy paths from it.
+
+        :param state: (B, n)
+        :param actions: (T, B, m)
+        :param noise: (T, P, n + 1), standard normal, for P paths
+        :return: two of (T, B, n)
+        """
+        batch, n_paths = len(state), noise.shape[1]
+        paths, error = state.repeat(n_paths, 1), noise[0]
+        means, spreads = [], []
+        for index, action in enumerate(actions):
+            if index:
+                error = self.persistence * error + (1 - self.persistence.square()).sqrt() * noise[index]
+            estimate = self.forward(paths, action.repeat(n_paths, 1))
+            paths, _ = self.advance(paths, estimate, error.repeat_interleave(batch, 0))
+            state = self.roll(state, [action], self.h)
+            means.append(state)
+            spreads.append((paths.view(n_paths, batch, -1) - state).square().mean(0).sqrt())
+        return torch.stack(means), torch.stack(spreads)
+
+    @torch.no_grad()
+    def measure_persistence(self, state: Tensor, action: Tensor, change: Tensor) -> None:
+        """Refine `persistence` on successive transitions."""
+        estimate = self.forward(state, action)
+        error = estimate.diffusion.whiten(change * self.changes.gain - estimate.drift).clamp(-3, 3)
+        correlation = torch.cosine_similarity(error[:-1], error[1:], dim=0)
+        self.persistence.lerp_(correlation.clamp(0, 1), 0.5)
+
+
+def likelihood_loss(estimate: Estimate, change: Tensor) -> Tensor:
+    """|g⁻¹(Δs − f·dt)|²/(2dt) + ln det g (eq. 48-51, with the data kept in), for each coordinate. (B,)."""
+    return surprise(change - estimate.drift, estimate.diffusion, 1.0) / change.shape[1]
+
+
+def prediction_loss(estimate: Estimate, change: Tensor) -> Tensor:
+    """|Δs − f·dt|² (the second eq. 48, without g), for each coordinate. (B,)."""
+    return (change - estimate.drift).square().mean(1)
+
+
+def termination_loss(estimate: Estimate, terminated: Tensor) -> Tensor:
+    """The cross-entropy of reaching the boundary of eq. 33-35. (B,)."""
+    return binary_cross_entropy_with_logits(estimate.termination_logit, terminated, reduction="none")
