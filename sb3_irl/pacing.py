@@ -1,0 +1,31 @@
+"""How hard to train, given the experience so far."""
+
+from typing import Any
+
+#: This many updates share one draw from the buffer and one pass for their targets.
+ROUND = 4
+#: A head start has halved after this many reference steps of experience.
+HEAD_START_STEPS = 1_000
+#: After a resume without its buffer, updates come back in proportion as this many transitions arrive.
+REFILL_STEPS = 5_000
+
+
+def boost(model: Any, name: str) -> float:
+    """The present factor on an option with a head start. It lapses if the user gives the option another value."""
+    final, factor = model.head_start.get(name, (None, 1.0))
+    if getattr(model, name) != final:
+        return 1.0
+    return 1 + (factor - 1) / (1 + (model.experience * model.h / HEAD_START_STEPS) ** 2)
+
+
+def updates_earned(model: Any, n_collected: int) -> float:
+    """The updates, perhaps a fraction, that a rollout of `n_collected` transitions pays for."""
+    if model.experience <= model.learning_starts:
+        return 0.0
+    earned = model.gradient_steps
+    if earned < 0:  # the head start is counted in reference steps, so it costs the same at any rate
+        earned = n_collected * model.update_ratio * (1 + (boost(model, "update_ratio") - 1) * min(model.h, 1))
+    stored = model.replay_buffer.size() * model.replay_buffer.n_envs
+    # A quarter, because Bernoulli storage keeps as little as three tenths.
+    expected = min(model.experience / 4, model.buffer_size / 4, REFILL_STEPS)
+    return earned * min(stored / expected, 1)
