@@ -1,0 +1,1 @@
+"""Benchmarks of sb3-irl: `run` writes results/*.csv and `report` reads them."""

@@ -1,0 +1,79 @@
+"""The contestants: each is a zoo config plus stated changes."""
+
+from dataclasses import dataclass, field
+from importlib.resources import files
+from typing import Any
+
+import gymnasium as gym
+import yaml
+
+from benchmarks.tasks import Task, Wrappers
+
+#: The zoo's warm-ups outlast these races, so they are cut to this many steps.
+LONGEST_WARMUP = 1_000
+
+
+@dataclass(frozen=True)
+class Agent:
+    """An algorithm with its settings.
+
+    :param algo: the class, as `module.Name`
+    :param config: the package and the zoo config in it; None for the constructor's defaults
+    :param changes: settings that replace the config's
+    :param wrappers: the agent's own wrappers, as a zoo config spells them
+    """
+
+    algo: str
+    config: tuple[str, str] | None
+    changes: dict[str, Any] = field(default_factory=dict)
+    wrappers: Wrappers = ()
+
+    def settings(self, task: Task) -> dict[str, Any]:
+        """The zoo entry with which this agent trains on `task`."""
+        settings, wrappers = {"policy": "MlpPolicy"}, self.wrappers
+        if self.config:
+            package, name = self.config
+            entries = yaml.safe_load((files(package) / "hyperparams" / f"{name}.yml").read_text())
+            settings = entries.get(task.env_id) or entries.get("default") or entries["Pendulum-v1"]
+        entry: dict[str, Any] = {**settings}
+        if self.algo == IRL:
+            entry |= task.irl
+        elif entry.get("learning_starts", 0) > LONGEST_WARMUP:
+            entry["learning_starts"] = LONGEST_WARMUP
+        if self.algo in CONTINUOUS_ONLY and isinstance(gym.make(task.env_id).action_space, gym.spaces.Discrete):
+            wrappers = ("benchmarks.wrappers.SignAction", *wrappers)
+        if task.speedup != 1:
+            entry["gamma"] = entry.get("gamma", 0.99) ** (1 / task.speedup)
+        entry["env_wrapper"] = [*task.wrappers, "benchmarks.wrappers.Probe", *wrappers]
+        return entry | self.changes
+
+
+def peer(algo: str, wrappers: Wrappers = (), **changes: Any) -> Agent:
+    """A peer with the zoo's tuned settings."""
+    return Agent(algo, ("rl_zoo3", algo.split(".")[-1].lower()), changes, wrappers)
+
+
+def history(**options: float) -> Wrappers:
+    return ({"benchmarks.wrappers.ActionHistory": options},)
+
+
+IRL, SAC = "sb3_irl.IRL", "stable_baselines3.SAC"
+CONTINUOUS_ONLY = {SAC, "stable_baselines3.DDPG", "stable_baselines3.TD3", "sb3_contrib.TQC", "sb3_contrib.CrossQ"}
+CONTINUOUS_ONLY |= {"sbx.SAC", "sbx.DDPG"}
+
+AGENTS = {
+    "irl": Agent(IRL, ("sb3_irl", "irl")),
+    "irl-paper": Agent(IRL, ("sb3_irl", "irl_paper")),
+    "ddpg": peer("stable_baselines3.DDPG"),
+    "a2c": peer("stable_baselines3.A2C"),
+    "ppo": peer("stable_baselines3.PPO"),
+    "trpo": peer("sb3_contrib.TRPO"),
+    "sac": peer(SAC),
+    "td3": peer("stable_baselines3.TD3"),
+    "tqc": peer("sb3_contrib.TQC"),
+    "crossq": peer("sb3_contrib.CrossQ"),
+    "sbx-sac": peer("sbx.SAC"),
+    "sbx-ddpg": peer("sbx.DDPG"),
+    "sac-limited": peer(SAC, history(max_rate=7)),
+    "sac-history": peer(SAC, history(length=4)),
+}

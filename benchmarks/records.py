@@ -1,0 +1,50 @@
+"""The result file: a few `# name: JSON` lines, then one CSV row for each evaluation."""
+
+import csv
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+RESULTS = Path(__file__).parent / "results"
+
+
+@dataclass(frozen=True)
+class Run:
+    task: str
+    agent: str
+    seed: int
+    steps: int
+
+    def path(self, folder: Path, suffix: str = ".csv") -> Path:
+        return folder / self.task / f"{self.agent}_{self.seed}{suffix}"
+
+    def is_finished(self, folder: Path) -> bool:
+        return self.path(folder).exists() and Record.read(self.path(folder)).run.steps >= self.steps
+
+
+@dataclass(frozen=True)
+class Record:
+    run: Run
+    notes: dict[str, Any]
+    rows: list[dict[str, float]]
+
+    def write(self, folder: Path) -> None:
+        """Write under another name first, so that a kill leaves a whole file or none."""
+        draft = self.run.path(folder, ".part")
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("w", newline="") as file:
+            for name, value in {"run": asdict(self.run), **self.notes}.items():
+                file.write(f"# {name}: {json.dumps(value, separators=(',', ':'))}\n")
+            writer = csv.DictWriter(file, list(self.rows[0]), lineterminator="\n")
+            writer.writeheader()
+            writer.writerows({name: round(value, 4) for name, value in row.items()} for row in self.rows)
+        draft.replace(self.run.path(folder))
+
+    @classmethod
+    def read(cls, path: Path) -> "Record":
+        lines = path.read_text().splitlines()
+        pairs = (line[2:].split(": ", 1) for line in lines if line.startswith("#"))
+        notes = {name: json.loads(value) for name, value in pairs}
+        table = csv.DictReader(line for line in lines if not line.startswith("#"))
+        return cls(Run(**notes.pop("run")), notes, [{name: float(row[name]) for name in row} for row in table])

@@ -1,0 +1,110 @@
+"""Train one agent on one task with one seed, and measure it on the way."""
+
+import argparse
+import contextlib
+import io
+import platform
+import tempfile
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from rl_zoo3 import ALGOS
+from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.utils import get_class_by_name
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
+
+from benchmarks.agents import AGENTS
+from benchmarks.records import Record, Run
+from benchmarks.tasks import find_task
+from sb3_irl.metrics import roughness, scale_actions
+
+EPISODES, FIRST_RESET_SEED = 10, 1000
+TRACE_STEPS = 200
+PACKAGES = ("stable-baselines3", "sb3-contrib", "rl-zoo3", "gymnasium", "mujoco", "torch", "numpy")
+
+
+class Experiment(ExperimentManager):
+    """The zoo's own set-up of a model and its environments, from settings in memory."""
+
+    def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return dict(self.custom_hyperparams or {}), {}
+
+
+class Recorder(BaseCallback):
+    """Evaluate at intervals of about a tenth of the steps so far, with the clock stopped."""
+
+    def __init__(self, eval_env: VecEnv, resolution: int, steps: int) -> None:
+        super().__init__()
+        self.eval_env, self.resolution, self.steps = eval_env, resolution, steps
+        self.due = min(resolution, steps)
+        self.rows: list[dict[str, float]] = []
+        self.traces: dict[str, list[float]] = {}
+        self.seconds, self.resumed = 0.0, time.process_time()
+
+    def _on_step(self) -> bool:
+        if self.num_timesteps < self.due:
+            return True
+        self.seconds += time.process_time() - self.resumed
+        self.rows.append({"steps": self.due, "seconds": self.seconds, **self._measure()})
+        finished = self.due >= self.steps
+        self.due = min(self.steps, self.due + self.resolution * max(1, self.due // (10 * self.resolution)))
+        self.resumed = time.process_time()
+        return not finished
+
+    def _measure(self) -> dict[str, float]:
+        if self.model.get_vec_normalize_env():
+            sync_envs_normalization(self.training_env, self.eval_env)
+        for episodes in self.eval_env.get_attr("episodes"):
+            episodes.clear()
+        self.eval_env.seed(FIRST_RESET_SEED)
+        evaluate_policy(self.model, self.eval_env, EPISODES)
+        space = self.eval_env.get_attr("unwrapped")[0].action_space
+        tests = [episodes[0] for episodes in self.eval_env.get_attr("episodes")]
+        practice = [episode for episodes in self.training_env.get_attr("episodes") for episode in episodes]
+        row = {"return": float(np.mean([sum(rewards) for _, rewards in tests]))}
+        for name, episodes in {"evaluation": tests, "training": practice}.items():
+            paths = [scale_actions(actions, space) for actions, _ in episodes if actions]
+            row[f"{name}_roughness"] = roughness(*paths)
+            latest = max(reversed(paths), key=lambda path: min(len(path), TRACE_STEPS))
+            self.traces[name] = [round(float(action), 2) for action in latest[:TRACE_STEPS, 0]]
+        return row
+
+
+def train(run: Run, models: Path | None = None) -> Record:
+    """Carry out `run`; keep the final model under `models` if that is given."""
+    torch.set_num_threads(1)
+    task, agent = find_task(run.task), AGENTS[run.agent]
+    settings = agent.settings(task)
+    settings.setdefault("n_timesteps", run.steps)
+    ALGOS[run.agent] = get_class_by_name(agent.algo)
+    with tempfile.TemporaryDirectory() as logs, contextlib.redirect_stdout(io.StringIO()):
+        experiment = Experiment(
+            argparse.Namespace(),
+            run.agent,
+            task.env_id,
+            logs,
+            hyperparams=settings,
+            env_kwargs=task.env_kwargs,
+            eval_freq=0,
+            seed=run.seed,
+            verbose=0,
+            device="cpu",
+        )
+        model: BaseAlgorithm = experiment.setup_experiment()[0]  # type: ignore[index]
+        recorder = Recorder(experiment.create_envs(EPISODES, eval_env=True), task.resolution, run.steps)
+        # Schedules span the zoo's own budget, so a shorter run is the start of the tuned one.
+        model.learn(max(run.steps, experiment.n_timesteps), recorder)
+    if models:
+        model.save(run.path(models, ".zip"))
+    versions = {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}}
+    if agent.algo.startswith("sbx."):
+        versions |= {name: version(name) for name in ("sbx-rl", "jax")}
+    notes = {"algo": agent.algo, "settings": settings, "versions": versions, "traces": recorder.traces}
+    return Record(run, notes, recorder.rows)
