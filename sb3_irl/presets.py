@@ -52,7 +52,7 @@ DEFAULT: dict[str, Any] = {
     "gradient_steps": -1,
     "update_ratio": 1.0,
     "policy_delay": 2,
-    "n_steps": lambda model: min(math.ceil(1 / model.h - 0.1), 20),
+    "n_steps": lambda model: min(max(math.ceil(1 / model.h - 0.1), 1), 20),
     "ent_coef": "auto",
     # One action can be precise; a body with many joints needs more noise in each to find a gait.
     "target_entropy": lambda model: -0.75 - 0.25 * model.n_actions,

@@ -1,8 +1,10 @@
 """Rate limits, delay, frequency, forecasts and ONNX."""
 
 import json
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -215,3 +217,10 @@ def test_onnx_matches_for_other_spaces(make, policy, tmp_path):
     controller.export_onnx(tmp_path / "model.onnx")
     episode = play(controller, make(), 0)
     assert_allclose(list(map(onnx_loop(tmp_path / "model.onnx"), episode.observations[:-1])), episode.actions, atol=1e-4)
+
+
+def test_the_deployment_example_runs_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = runpy.run_path(str(Path(__file__).parents[1] / "docs/deploy.py"))
+    assert result["observation"][0] > 0.9
+    assert np.abs(np.diff(result["torques"])).max() <= 7 * 0.05
