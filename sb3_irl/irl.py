@@ -277,7 +277,8 @@ class IRL(OffPolicyAlgorithm):
             learner.update_target(tau)
         numbers = range(self._n_updates, self._n_updates + gradient_steps)
         # Learned features change with every update, so their updates share nothing.
-        n_rounds = gradient_steps if policy.encoder.n_learned else max(gradient_steps // pacing.ROUND, min(gradient_steps, 1))
+        size = 1 if policy.encoder.n_learned else pacing.round_size(self)
+        n_rounds = max(gradient_steps // size, min(gradient_steps, 1))
         for part in (numbers[i * gradient_steps // n_rounds : (i + 1) * gradient_steps // n_rounds] for i in range(n_rounds)):
             paths = buffers.sample(buffer, len(part) * batch_size, self.n_steps, self.gamma, settings.lagged, normalizer)
             learner.update(settings, batches.encode(policy, buffer, paths), part, self.policy_delay)
@@ -306,13 +307,14 @@ class IRL(OffPolicyAlgorithm):
             pessimism=self.pessimism,
             collocation_ratio=self.collocation_ratio * pacing.boost(self, "collocation_ratio"),
             lipschitz_bound=self.lipschitz_bound,
+            scarcity=pacing.scarcity(self),
         )
 
     def _updates_due(self, n_collected: int, finishing: bool) -> int:
         """Updates paced by `update_ratio` are saved up until they fill a round."""
         self._updates_owed += pacing.updates_earned(self, n_collected)
         updates = int(self._updates_owed)
-        if updates < pacing.ROUND and self.gradient_steps < 0 and not finishing:
+        if updates < pacing.round_size(self) and self.gradient_steps < 0 and not finishing:
             return 0
         self._updates_owed -= updates
         return updates if updates and buffers.can_sample(self.replay_buffer) else 0

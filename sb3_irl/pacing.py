@@ -2,12 +2,17 @@
 
 from typing import Any
 
-#: This many updates share one draw from the buffer and one pass for their targets.
-ROUND = 4
+#: The fewest and the most updates in a round.
+ROUNDS = 4, 16
 #: A head start has halved after this many reference steps of experience.
 HEAD_START_STEPS = 1_000
 #: After a resume without its buffer, updates come back in proportion as this many transitions arrive.
 REFILL_STEPS = 5_000
+
+
+def scarcity(model: Any) -> float:
+    """The share of a head start that is left: 1 without experience, then falling to 0."""
+    return 1 / (1 + (model.experience * model.h / HEAD_START_STEPS) ** 2)
 
 
 def boost(model: Any, name: str) -> float:
@@ -15,7 +20,13 @@ def boost(model: Any, name: str) -> float:
     final, factor = model.head_start.get(name, (None, 1.0))
     if getattr(model, name) != final:
         return 1.0
-    return 1 + (factor - 1) / (1 + (model.experience * model.h / HEAD_START_STEPS) ** 2)
+    return 1 + (factor - 1) * scarcity(model)
+
+
+def round_size(model: Any) -> int:
+    """How many updates share one draw from the buffer and one pass for their targets: more as learning slows."""
+    fewest, most = ROUNDS
+    return min(max(int(2 * model.experience * model.h / HEAD_START_STEPS), fewest), most)
 
 
 def updates_earned(model: Any, n_collected: int) -> float:

@@ -39,12 +39,17 @@ def reference_dt(dt: float, gamma: float) -> float:
     return max(dt, min(STANDARD_DT, HORIZON_SHARE * horizon))
 
 
+def _joints(model: Any) -> int:
+    """More joints need a longer and quicker warm-up: a slow one throws a body over, and it then learns to crawl."""
+    return min(model.n_actions, 10)
+
+
 DEFAULT: dict[str, Any] = {
     "dt": lambda model: environment_dt(model),
     "gamma": 0.99,
     "reference_dt": lambda model: reference_dt(model.dt, model.gamma),
     "learning_rate": 1e-3,
-    "learning_starts": lambda model: round(100 / model.h),
+    "learning_starts": lambda model: round(100 * _joints(model) / model.h),
     "batch_size": 96,
     "tau": 0.02,
     "target_update_interval": 1,
@@ -60,7 +65,7 @@ DEFAULT: dict[str, Any] = {
     "pessimism": 1.0,
     "collocation_ratio": 0.25,
     "lipschitz_bound": 10.0,
-    "warmup_correlation": 0.9,
+    "warmup_correlation": lambda model: 0.9 ** _joints(model),
     "increment": "exponential",
     "timing": "current",
     "diffusion": "diagonal",

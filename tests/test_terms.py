@@ -88,7 +88,8 @@ def test_time_limits_bootstrap_and_terminations_do_not(terminates, n_steps):
     model = tiny(Counter(2, terminates), n_steps=n_steps, **options).learn(500)
     policy = model.policy
     with torch.no_grad():
-        scaled = policy.critic(policy.encoder(torch.tensor([[0.0], [1.0], [2.0]])), torch.zeros(3, 1)).mean(0)
+        states, still = policy.encoder(torch.tensor([[0.0], [1.0], [2.0]])), torch.zeros(3, 1)
+        scaled = policy.critic(states, policy.actor.step(states, still, model.h)).amin(0)
     first, second, beyond = (scaled * policy.estimator.changes.scale[-1]).tolist()
     assert second == approx(2 if terminates else 2 + 0.5 * beyond, abs=0.2)
     assert first == approx(1 + 0.5 * second, abs=0.2)

@@ -14,6 +14,8 @@ from sb3_irl.core.sde import HALF_LOG_TAU, Diffusion, generator, surprise
 #: Actions are pulled this far inside the bounds before atanh, so that they can always come back.
 EDGE = 0.995
 LOG_SIGMA = (-4.0, 1.0)
+#: The least κ. At zero the action would hold still, m would get no gradient, and a wrong m would stay wrong.
+LEAST_PULL = 0.3
 
 
 class Increment(NamedTuple):
@@ -39,8 +41,8 @@ class Increment(NamedTuple):
         """A reparameterised action (B, m) and its log density (B,), as it would be over one reference step."""
         latent = self.latent(noise)
         spread = torch.add(self.diffusion.log_scale, noise.square(), alpha=0.5)
-        if not self.clipped:
-            spread = spread + torch.log((1 + 1e-6) - latent.tanh().square())
+        if not self.clipped:  # ln(1 − tanh²), in a form whose gradient survives saturation
+            spread = torch.add(spread + math.log(4), latent + softplus(-2 * latent), alpha=-2)
         return self.squash(latent), -HALF_LOG_TAU * noise.shape[1] - spread.sum(1)
 
 
@@ -72,7 +74,7 @@ class ActionGenerator(nn.Module):
         (goal, pull), diffusion = self._read(state, action)
         action, sigma = action.clamp(-EDGE, EDGE), diffusion.matrix()
         slope = 1 - action.square()
-        drift = softplus(pull) * (goal - action.atanh()) - action * sigma.square().sum(2)
+        drift = (softplus(pull) + LEAST_PULL) * (goal - action.atanh()) - action * sigma.square().sum(2)
         return slope * drift, slope[..., None] * sigma
 
     def _read(self, state: Tensor, action: Tensor) -> tuple[list[Tensor], Diffusion]:
@@ -81,7 +83,7 @@ class ActionGenerator(nn.Module):
 
     def _increment(self, drifts: list[Tensor], diffusion: Diffusion, action: Tensor, h: float) -> Increment:
         goal, pull = drifts
-        return Increment(revert(action, goal, torch.exp(softplus(pull) * -h)), diffusion, h)
+        return Increment(revert(action, goal, torch.exp((softplus(pull) + LEAST_PULL) * -h)), diffusion, h)
 
 
 class EulerGenerator(ActionGenerator):

@@ -17,3 +17,5 @@ class Settings:
     pessimism: float
     collocation_ratio: float
     lipschitz_bound: float
+    #: 1 at the start of a model's life, and toward 0 as experience grows.
+    scarcity: float

@@ -14,6 +14,10 @@ from sb3_irl.core.settings import Settings
 
 #: The spread of a new collocation point's action around the policy's.
 JITTER = 0.7
+#: This share of new points takes about half its coordinates from another, to reach states between the visited ones.
+CROSSOVER = 0.3
+#: While experience is scarce, new points are also scattered by up to this many deviations, to reach holes in the data.
+SCATTER = 1.2
 #: A collocation point's weight falls by e when the ESE's variance reaches this share of a typical change's square.
 TRUST = 0.1
 LONGEST_ROLLOUT = 3
@@ -58,7 +62,11 @@ class TargetMaker:
         size = n_updates * math.ceil(settings.collocation_ratio * len(td) / n_updates)
         rows = torch.multinomial(length, size, replacement=True)
         action = torch.add(action[rows], torch.randn_like(action[rows]), alpha=JITTER).clamp(-1, 1)
-        return Targets(change, td, kolmogorov, *self._collocate(settings, batch.last_state[rows], action))
+        state = batch.last_state[rows]
+        crossed = (torch.rand_like(state) < 0.5) & (torch.rand_like(state[:, :1]) < CROSSOVER)
+        state = torch.where(crossed, state.roll(1, 0), state)
+        state = state.addcmul(torch.randn_like(state), torch.rand_like(state[:, :1]), value=SCATTER * settings.scarcity)
+        return Targets(change, td, kolmogorov, *self._collocate(settings, state, action))
 
     def _value(self, settings: Settings, state: Tensor, action: Tensor) -> Tensor:
         return ve.combine(self.networks.critic_target(state, action), settings.pessimism)
