@@ -57,12 +57,23 @@ def history(**options: float) -> Wrappers:
     return ({"benchmarks.wrappers.ActionHistory": options},)
 
 
+def irl(**changes: Any) -> Agent:
+    """The default method with the zoo entries that it ships."""
+    return Agent(IRL, ("sb3_irl", "irl"), changes)
+
+
+def rival(wrappers: Wrappers = (), **changes: Any) -> Agent:
+    """SB3's SAC with what IRL uses on Hopper: its widths, rates, batch, n-step targets, warm-up and normalisation."""
+    settings = {"learning_rate": 1e-3, "tau": 0.02, "batch_size": 96, "n_steps": 3, "learning_starts": 750, "normalize": True}
+    return Agent(SAC, None, settings | {"policy_kwargs": {"net_arch": [128, 128]}} | changes, wrappers)
+
+
 IRL, SAC = "sb3_irl.IRL", "stable_baselines3.SAC"
 CONTINUOUS_ONLY = {SAC, "stable_baselines3.DDPG", "stable_baselines3.TD3", "sb3_contrib.TQC", "sb3_contrib.CrossQ"}
 CONTINUOUS_ONLY |= {"sbx.SAC", "sbx.DDPG"}
 
 AGENTS = {
-    "irl": Agent(IRL, ("sb3_irl", "irl")),
+    "irl": irl(),
     "irl-paper": Agent(IRL, ("sb3_irl", "irl_paper")),
     "ddpg": peer("stable_baselines3.DDPG"),
     "a2c": peer("stable_baselines3.A2C"),
@@ -76,4 +87,13 @@ AGENTS = {
     "sbx-ddpg": peer("sbx.DDPG"),
     "sac-limited": peer(SAC, history(max_rate=7)),
     "sac-history": peer(SAC, history(length=4)),
+    "irl-smoothness-0": irl(smoothness=0),
+    "irl-smoothness-5": irl(smoothness=5),
+    "irl-no-increments": irl(policy="benchmarks.ablations.StatelessPolicy"),
+    # The ESE reaches the policy through the generator residual alone, so this also ablates the residual.
+    "irl-no-ese": irl(terms={"collocation": 0, "likelihood": 0, "termination": 0}),
+    "sac-fair": rival(),
+    "sac-gsde": rival(use_sde=True, train_freq=8, gradient_steps=8),
+    "sac-filter": rival(({"rl_zoo3.wrappers.ActionSmoothingWrapper": {"smoothing_coef": 0.7}},)),
+    "sac-penalty": rival(history(penalty=5)),
 }

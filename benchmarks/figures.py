@@ -8,8 +8,11 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from benchmarks.agents import AGENTS
-from benchmarks.tables import Results
+from benchmarks.tables import COMMON_STEPS, Results
 from benchmarks.tasks import find_task
+
+#: The default method, by rising smoothness.
+SWEEP = ("irl-smoothness-0", "irl", "irl-smoothness-5")
 
 
 def _style(agent: str) -> dict[str, Any]:
@@ -50,6 +53,24 @@ def learning_curves(results: Results, tasks: list[str]) -> Figure:
     figure, panels = _panels(len(tasks))
     for axes, task in zip(panels, tasks, strict=True):
         _draw_curves(axes, results, task)
+    return _legend(figure)
+
+
+def trade_off(results: Results, task: str) -> Figure:
+    """Return against roughness at equal steps: a dot for each seed, and a square for their mean."""
+    figure, panels = _panels(2, 3.8)
+    finals = {
+        agent: pd.DataFrame(record.until(COMMON_STEPS).rows[-1] for record in records)
+        for agent, records in results[task].items()
+    }
+    sweep = pd.DataFrame(finals[agent].mean() for agent in SWEEP if agent in finals)
+    for axes, phase in zip(panels, ("training", "evaluation"), strict=True):
+        column = f"{phase}_roughness"
+        axes.plot(sweep[column], sweep["return"], color="black", linewidth=1)
+        for agent, final in finals.items():
+            axes.plot(final[column], final["return"], ".", color=_style(agent)["color"])
+            axes.plot(final[column].mean(), final["return"].mean(), "s", **_style(agent))
+        axes.set(title=f"{task}, step {COMMON_STEPS}", xlabel=f"roughness in {phase}", ylabel="return")
     return _legend(figure)
 
 

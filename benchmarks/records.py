@@ -29,6 +29,10 @@ class Record:
     notes: dict[str, Any]
     rows: list[dict[str, float]]
 
+    def until(self, steps: int) -> "Record":
+        """The record as it stood after so many steps."""
+        return Record(self.run, self.notes, [row for row in self.rows if row["steps"] <= steps])
+
     def write(self, folder: Path) -> None:
         """Write under another name first, so that a kill leaves a whole file or none."""
         draft = self.run.path(folder, ".part")

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from benchmarks import figures, tables
 from benchmarks.agents import AGENTS
 from benchmarks.records import RESULTS, Record
-from benchmarks.suites import CLASSIC, PENDULUM
+from benchmarks.suites import CLASSIC, LOCOMOTION, PENDULUM
 from benchmarks.tasks import TASKS, find_task
 
 INTRODUCTION = """# Results
@@ -28,6 +28,8 @@ STUDIES = {
     "coverage": ("Coverage of the forecast's spread", lambda table: tables.by_seed(table, ["task", "horizon"], 2), None),
     "latency": ("Latency", tables.plain, figures.latency),
     "throughput": ("Milliseconds a training step", tables.plain, None),
+    "floor": ("An update beside its matrix products", lambda table: tables.plain(table, 2), None),
+    "startup": ("Start-up", tables.plain, None),
     "scaling": ("Memory and buffer size", tables.plain, None),
 }
 
@@ -51,7 +53,8 @@ def sections(folder: Path) -> Iterator[str | tuple[str, Figure]]:
     groups = {
         ("classic", "Classic control: the paper's Figure 3"): list(CLASSIC),
         ("hardware", "Training under a rate limit, a delay or a high rate"): [task for task in TASKS if task not in CLASSIC],
-        ("other", "Other tasks"): sorted(results.keys() - TASKS),
+        ("locomotion", "Locomotion"): list(LOCOMOTION),
+        ("other", "Other tasks"): sorted(results.keys() - TASKS - set(LOCOMOTION)),
     }
     for (name, title), listed in groups.items():
         if tasks := [task for task in listed if task in results]:
@@ -61,6 +64,8 @@ def sections(folder: Path) -> Iterator[str | tuple[str, Figure]]:
             goal = find_task(task).goal
             yield f"### {task}" + (f" (goal {goal:g})" if goal is not None else "")
             yield tables.learning(task, results[task])
+            if results[task].keys() >= set(figures.SWEEP):
+                yield f"trade-off-{task}", figures.trade_off(results, task)
     if "irl" in results.get(PENDULUM, {}):
         yield "## Action traces"
         yield "traces", figures.traces(results, PENDULUM)

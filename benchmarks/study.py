@@ -18,6 +18,8 @@ STUDIES = {
         cost.latency,
         cost.scaling,
         cost.throughput,
+        cost.floor,
+        cost.startup,
     )
 }
 

@@ -3,6 +3,7 @@
 from benchmarks.records import Run
 
 PENDULUM, MOUNTAIN_CAR, CART_POLE = CLASSIC = "Pendulum-v1", "MountainCarContinuous-v0", "CartPole-v1"
+LOCOMOTION = "Hopper-v4", "Walker2d-v4", "HalfCheetah-v4", "Ant-v4"
 
 
 def runs(task: str, seeds: int, budgets: dict[str, int]) -> list[Run]:
@@ -18,19 +19,17 @@ SUITES = {
         *runs(PENDULUM, 3, {"td3": 6_000, "tqc": 6_000, "crossq": 6_000}),
         *runs(MOUNTAIN_CAR, 5, {"irl": 10_000, "irl-paper": 10_000, "ddpg": 10_000}),
         *runs(MOUNTAIN_CAR, 5, {"a2c": 100_000, "ppo": 20_000, "trpo": 40_000}),
-        *runs(MOUNTAIN_CAR, 3, {"sac": 10_000, "td3": 10_000, "tqc": 10_000, "crossq": 10_000}),
         *runs(CART_POLE, 5, {"irl": 20_000, "irl-paper": 20_000, "ddpg": 10_000}),
         *runs(CART_POLE, 5, {"a2c": 40_000, "ppo": 40_000, "trpo": 40_000}),
     ],
     "hardware": [
-        *runs("Pendulum-rate7", 3, {"irl": 5_000, "sac-limited": 5_000}),
+        *runs("Pendulum-rate7", 5, {"irl": 5_000}),
+        *runs("Pendulum-rate7", 3, {"sac-limited": 5_000}),
         *runs("Pendulum-delay4", 3, {"irl": 5_000, "sac-history": 10_000}),
         *runs("Pendulum-100Hz", 3, {"irl": 15_000, "sbx-sac": 15_000, "sbx-ddpg": 15_000}),
         *runs("Pendulum-200Hz", 3, {"irl": 30_000, "sbx-sac": 30_000, "sbx-ddpg": 30_000}),
     ],
-    "locomotion": [
-        run for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant") for run in runs(f"{task}-v4", 3, {"irl": 50_000})
-    ],
+    "locomotion": [run for task in LOCOMOTION for run in runs(task, 3, {"irl": 100_000})],
     "quick": [
         run
         for task in CLASSIC

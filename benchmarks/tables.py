@@ -13,6 +13,8 @@ from benchmarks.tasks import find_task
 
 #: For each task, for each agent, one record a seed.
 Results = dict[str, dict[str, list[Record]]]
+#: Where runs of different lengths are compared.
+COMMON_STEPS = 50_000
 NEVER = {"steps": math.inf, "seconds": math.inf}
 
 
@@ -46,8 +48,13 @@ def summary(values: list[float]) -> str:
 
 
 def learning(task: str, agents: dict[str, list[Record]]) -> str:
-    rows = []
+    """One row for each agent, and on a task without a goal one more where a long run passed `COMMON_STEPS`."""
+    rows, listed = [], []
     for agent, records in agents.items():
+        if find_task(task).goal is None and records[0].run.steps > COMMON_STEPS:
+            listed.append((agent, [record.until(COMMON_STEPS) for record in records]))
+        listed.append((agent, records))
+    for agent, records in listed:
         final = pd.DataFrame(record.rows[-1] for record in records)
         row = {"Agent": agent, "Budget": show(final["steps"].unique()), "Final return, by seed": show(final["return"])}
         row["IQM or mean"] = summary(list(final["return"]))
@@ -96,4 +103,4 @@ def by_seed(table: pd.DataFrame, keys: list[str], digits: int = 0) -> str:
 
 
 def plain(table: pd.DataFrame, digits: int = 1) -> str:
-    return markdown(table.round(digits).to_dict("records"))
+    return markdown(table.round(digits).astype(object).fillna("").to_dict("records"))

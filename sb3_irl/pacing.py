@@ -4,15 +4,17 @@ from typing import Any
 
 #: The fewest and the most updates in a round.
 ROUNDS = 4, 16
-#: A head start has halved after this many reference steps of experience.
-HEAD_START_STEPS = 1_000
+#: A head start has halved after this many reference steps of experience; later under a rate limit, which makes
+#: the action one more state to explore.
+HEAD_START_STEPS, LIMITED_HEAD_START_STEPS = 1_000, 2_500
 #: After a resume without its buffer, updates come back in proportion as this many transitions arrive.
 REFILL_STEPS = 5_000
 
 
 def scarcity(model: Any) -> float:
     """The share of a head start that is left: 1 without experience, then falling to 0."""
-    return 1 / (1 + (model.experience * model.h / HEAD_START_STEPS) ** 2)
+    half_life = HEAD_START_STEPS if model.max_rate is None else LIMITED_HEAD_START_STEPS
+    return 1 / (1 + (model.experience * model.h / half_life) ** 2)
 
 
 def boost(model: Any, name: str) -> float:

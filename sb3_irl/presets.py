@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from sb3_irl.checks import positive
+from sb3_irl.core.settings import steps_in_reference
 
 #: The reference step in seconds, and the step assumed for an environment that does not state one.
 STANDARD_DT = 0.05
@@ -57,7 +58,7 @@ DEFAULT: dict[str, Any] = {
     "gradient_steps": -1,
     "update_ratio": 1.0,
     "policy_delay": 2,
-    "n_steps": lambda model: min(max(math.ceil(1 / model.h - 0.1), 1), 20),
+    "n_steps": lambda model: min(steps_in_reference(model.h), 20),
     "ent_coef": "auto",
     # One action can be precise; a body with many joints needs more noise in each to find a gait.
     "target_entropy": lambda model: -0.75 - 0.25 * model.n_actions,

@@ -7,6 +7,7 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 
+from benchmarks.wrappers import PendulumRate
 from sb3_irl import IRL
 from sb3_irl.metrics import evaluate
 from tests.problems import Reach, Rescaled, Stripe, tiny
@@ -31,6 +32,12 @@ def test_the_plain_loop_scores_what_evaluate_policy_scores(pendulum):
             observation, reward, *_ = env.step(action)
             returns[episode] += reward
     assert returns.mean() == pytest.approx(expected, abs=15)
+
+
+def test_a_faster_plant_needs_only_its_gamma():
+    env = PendulumRate(gym.make("Pendulum-v1", max_episode_steps=1_000), hertz=100)
+    model = IRL("MlpPolicy", env, gamma=0.99**0.2, seed=0).learn(4_000)
+    assert evaluate(model, env, 5).mean_return > -230
 
 
 def test_raw_units_learn_as_the_clean_task_does():

@@ -1,12 +1,17 @@
-"""Time and memory, each beside SB3's SAC in the same run."""
+"""Time and memory, each beside SAC in the same run."""
 
 import multiprocessing
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 from pathlib import Path
+from pkgutil import resolve_name
+from timeit import repeat, timeit
 from typing import Any
 
 import gymnasium as gym
@@ -17,11 +22,17 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import SAC
 from stable_baselines3.common.env_util import make_vec_env
+from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.studies.deployment import Rows
 from sb3_irl import IRL
 
-ALGORITHMS: dict[str, Any] = {"irl": IRL, "sac": SAC}
+ALGORITHMS: dict[str, tuple[str, dict[str, Any]]] = {
+    "irl": ("sb3_irl.IRL", {}),
+    "irl-paper": ("sb3_irl.IRL", {"preset": "paper", "update_ratio": 1}),
+    "sac": ("stable_baselines3.SAC", {"gradient_steps": -1}),
+    "sbx-sac": ("sbx.SAC", {"gradient_steps": -1}),
+}
 
 
 def _percentiles(call: Callable[[], Any]) -> dict[str, float]:
@@ -70,52 +81,101 @@ class Noise(gym.Env):
         return self.observations[self.steps % 100], float(action[0]), False, self.steps % 100 == 0, {}
 
 
-def _step_time(
-    algorithm: str, env: Any, rows: int, steps: int, policy: str = "MlpPolicy", **options: Any
-) -> tuple[Any, float]:
-    """A model with a full buffer of `rows` transitions, past any head start, and its milliseconds a transition."""
-    model = ALGORITHMS[algorithm](
-        policy, env, buffer_size=rows, learning_starts=0, gradient_steps=-1 if algorithm == "sac" else None, **options
-    )
+IMAGE = spaces.Box(0, 255, (3, 64, 64), np.uint8)
+PAIR = spaces.Dict({"a": spaces.Box(-1, 1, (10,)), "b": spaces.Box(-1, 1, (3,))})
+
+
+def _ready(algorithm: str, env: Any, rows: int, policy: str = "MlpPolicy") -> Any:
+    """A model with a full buffer of `rows` transitions, past any head start, that makes one update for each new one."""
+    name, options = ALGORITHMS[algorithm]
+    model = resolve_name(name)(policy, env, buffer_size=rows, learning_starts=0, **options)
     buffer, model.experience = model.replay_buffer, 1_000_000
     for arrays in (buffer.observations, buffer.next_observations):
         for array in arrays.values() if isinstance(arrays, dict) else [arrays]:
             for start in range(0, len(array), 1_000):
                 array[start : start + 1_000] = 9 * np.random.random(array.shape[1:])
     buffer.full = True
+    return model
+
+
+def _step_time(model: Any, steps: int) -> float:
+    """Milliseconds a transition, after any compilation."""
     model.learn(steps // 4)
     began, before = time.perf_counter(), model.num_timesteps
     model.learn(steps, reset_num_timesteps=False)
-    return model, 1e3 * (time.perf_counter() - began) / (model.num_timesteps - before)
+    return 1e3 * (time.perf_counter() - began) / (model.num_timesteps - before)
+
+
+def _apart(cores: int, function: Callable[..., dict[str, Any]], *args: Any) -> dict[str, Any]:
+    """Call `function` in a new process that is held to so many cores."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _confine, (cores,)) as process:
+        return process.submit(function, *args).result()
+
+
+def _confine(cores: int) -> None:
+    process = psutil.Process()
+    process.cpu_affinity(process.cpu_affinity()[:cores])  # JAX obeys nothing else
+    torch.set_num_threads(cores)
 
 
 def _footprint(algorithm: str, size: int, rows: int) -> dict[str, Any]:
-    torch.set_num_threads(1)
-    model, milliseconds = _step_time(algorithm, Noise(spaces.Box(-1, 1, (size,))), rows, 300)
+    model = _ready(algorithm, Noise(spaces.Box(-1, 1, (size,))), rows)
+    milliseconds = _step_time(model, 320)
     buffer = sum(array.nbytes for array in vars(model.replay_buffer).values() if isinstance(array, np.ndarray))
     return {"buffer_mb": buffer / 1e6, "process_mb": psutil.Process().memory_info().rss / 1e6, "ms_a_step": milliseconds}
 
 
 def scaling(models: Path) -> Rows:
-    """Resident memory and the time of a step with a full buffer, each in a process of its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for size in (10, 400):
-            for rows in (100_000, 1_000_000):
-                for algorithm in ALGORITHMS:
-                    figures = pool.submit(_footprint, algorithm, size, rows).result()
-                    yield {"algorithm": algorithm, "dimensions": size, "transitions": rows, **figures}
+    """Resident memory and the time of a step with a full buffer."""
+    for size, rows, algorithm in product((10, 400), (100_000, 1_000_000), ("irl", "sac")):
+        figures = _apart(1, _footprint, algorithm, size, rows)
+        yield {"algorithm": algorithm, "dimensions": size, "transitions": rows, **figures}
+
+
+def _step_times(make: Callable[[], Any], steps: int, policy: str, algorithms: list[str]) -> dict[str, Any]:
+    return {name: _step_time(_ready(name, make(), 2_000, policy), steps) for name in algorithms}
 
 
 def throughput(models: Path) -> Rows:
-    """Milliseconds a transition, with one update for each, through each way of training."""
-    image = spaces.Box(0, 255, (3, 64, 64), np.uint8)
-    pair = spaces.Dict({"a": spaces.Box(-1, 1, (10,)), "b": spaces.Box(-1, 1, (3,))})
-    cases: dict[str, tuple[Callable[[], Any], int, str]] = {
-        "Pendulum": (lambda: "Pendulum-v1", 400, "MlpPolicy"),
-        "Hopper": (lambda: "Hopper-v4", 400, "MlpPolicy"),
-        "Hopper, 8 environments": (lambda: make_vec_env("Hopper-v4", 8), 400, "MlpPolicy"),
-        "Dict of vectors": (lambda: Noise(pair), 400, "MultiInputPolicy"),
-        "64x64 images": (lambda: Noise(image), 20, "CnnPolicy"),
+    """Milliseconds a transition through each way of training."""
+    hopper, peers = partial(gym.make, "Hopper-v4"), ["irl", "sac", "sbx-sac"]
+    cases = {
+        "Pendulum": (1, partial(gym.make, "Pendulum-v1"), 800, "MlpPolicy", [*peers, "irl-paper"]),
+        "Hopper": (1, hopper, 800, "MlpPolicy", [*peers, "irl-paper"]),
+        "Hopper, 2 threads": (2, hopper, 800, "MlpPolicy", peers),
+        "Hopper, 8 environments": (1, partial(make_vec_env, "Hopper-v4", 8), 800, "MlpPolicy", peers),
+        "Ant": (1, partial(gym.make, "Ant-v4"), 800, "MlpPolicy", peers),
+        "Dict of vectors": (1, partial(Noise, PAIR), 800, "MultiInputPolicy", peers),
+        "64x64 images": (1, partial(Noise, IMAGE), 32, "CnnPolicy", ["irl", "sac"]),
     }
-    for case, (make, steps, policy) in cases.items():
-        yield {"case": case, **{name: _step_time(name, make(), 2_000, steps, policy)[1] for name in ALGORITHMS}}
+    for case, (cores, *arguments) in cases.items():
+        yield {"case": case, **_apart(cores, _step_times, *arguments)}
+
+
+def floor(models: Path) -> Rows:
+    """The time of an update, beside the time that its matrix products alone would take at this core's best rate."""
+    matrix = torch.randn(256, 256)
+    flops_a_ms = 2e3 * len(matrix) ** 3 / _percentiles(lambda: matrix @ matrix)["median_us"]
+    for task in ("Pendulum-v1", "Hopper-v4", "Ant-v4"):
+        model = _ready("irl", task, 2_000).learn(64)
+        with FlopCounterMode(display=False) as counter:
+            model.train(64, model.batch_size)
+        update_ms = 1e3 * timeit(partial(model.train, 1_600, model.batch_size), number=1) / 1_600
+        floor_ms = counter.get_total_flops() / 64 / flops_a_ms
+        yield {"task": task, "update_ms": update_ms, "floor_ms": floor_ms, "ratio": update_ms / floor_ms}
+
+
+def startup(models: Path) -> Rows:
+    """Seconds for whole commands, the best of two."""
+    with tempfile.TemporaryDirectory() as logs:
+        for name in ("irl", "sac"):
+            module, algorithm = ALGORITHMS[name][0].split(".")
+            zoo = ["-m", "sb3_irl", "train", "--algo", name, "--env", "Pendulum-v1", "-f", logs]
+            commands = {
+                "import": ["-c", f"import {module}"],
+                "import and construct": ["-c", f"import {module}; {module}.{algorithm}('MlpPolicy', 'Pendulum-v1')"],
+                "the zoo's train command, 1 step": [*zoo, "-n", "1"],
+            }
+            for case, arguments in commands.items():
+                call = partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
+                yield {"algorithm": name, "case": case, "seconds": min(repeat(call, number=1, repeat=2))}

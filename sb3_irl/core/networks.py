@@ -53,6 +53,6 @@ class Networks(nn.Module):
     def draw(self, settings: Settings, increment: Increment, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The action that follows `action`, its cost c = α·h·ln π + λ·mean(Δa²)/h, and ln π."""
         following, log_density = increment.draw(torch.randn_like(action))
-        entropy_cost = log_density * (self.log_temperature.detach().exp() * settings.h)
-        cost = torch.add(entropy_cost, rate_cost(increment, action, settings.h), alpha=settings.smoothness)
+        entropy_cost = log_density * (self.log_temperature.detach().exp() * settings.span)
+        cost = torch.add(entropy_cost, rate_cost(increment, action, settings.span), alpha=settings.smoothness)
         return following, cost, log_density

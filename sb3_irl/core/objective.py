@@ -98,7 +98,7 @@ class Losses:
 
     @cached_property
     def _increment(self) -> apg.Increment:
-        return self.networks.actor(*self._decision[:2], self.settings.h)
+        return self.networks.actor(*self._decision[:2], self.settings.span)
 
     @cached_property
     def _draw(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -110,13 +110,13 @@ class Losses:
 
     def improvement(self) -> Tensor:
         action, cost, _ = self._draw
-        return apg.improvement_loss(self._value(self._decision[2], action), cost) / self.settings.h
+        return apg.improvement_loss(self._value(self._decision[2], action), cost) / self.settings.span
 
     def generator(self) -> Tensor:
         state, action, _ = self._decision
         drift, sigma = self.networks.actor.coefficients(state, action)
         states = state.repeat(action.shape[1], 1)
-        return apg.generator_loss(lambda a: self._value(states, a), action, drift, sigma, self._draw[1] / self.settings.h)
+        return apg.generator_loss(lambda a: self._value(states, a), action, drift, sigma, self._draw[1] / self.settings.span)
 
     def score(self) -> Tensor:
         _, action, applied = self._decision
@@ -124,7 +124,7 @@ class Losses:
         with torch.no_grad():
             latent = increment.latent(torch.randn_like(action))
             advantage = self._value(applied, increment.squash(latent)) - self._value(applied, action)
-        return apg.score_loss(increment, latent, advantage / self.settings.h)
+        return apg.score_loss(increment, latent, advantage / self.settings.span)
 
     def action_lipschitz(self) -> Tensor:
         return self._lipschitz(self.networks.actor)

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from sb3_irl.core import value_estimator as ve
 from sb3_irl.core.action_generator import wander
 from sb3_irl.core.networks import Batch, Networks
-from sb3_irl.core.settings import Settings
+from sb3_irl.core.settings import MOST_DECISIONS, Settings
 
 #: The spread of a new collocation point's action around the policy's.
 JITTER = 0.7
@@ -20,7 +20,6 @@ CROSSOVER = 0.3
 SCATTER = 1.2
 #: A collocation point's weight falls by e when the ESE's variance reaches this share of a typical change's square.
 TRUST = 0.1
-LONGEST_ROLLOUT = 3
 #: Over one reference step: the chance that a trusted collocation point walks on, and its action's correlation.
 SURVIVAL, WALK_CORRELATION = 0.8, 0.9
 
@@ -49,7 +48,7 @@ class TargetMaker:
     def __call__(self, settings: Settings, batch: Batch, n_updates: int) -> Targets:
         networks, gain = self.networks, self.networks.estimator.changes.gain
         change = batch.change() * gain
-        increment = networks.actor(batch.cue, batch.last_action, settings.h)
+        increment = networks.actor(batch.cue, batch.last_action, settings.span)
         action, cost, _ = networks.draw(settings, increment, batch.last_action)
         # The clip only bites on a rare reward that the running scale has not met yet.
         reward = (batch.path_reward * gain[-1]).clamp(-1e3, 1e3) * settings.h
@@ -77,8 +76,8 @@ class TargetMaker:
         Where the ESE is trusted, the last call's points walk on under a wandering action, in place of the
         replayed ones given here. That fills the gaps between the few paths that the plant has really taken.
         """
-        networks, n_steps = self.networks, min(settings.n_steps, LONGEST_ROLLOUT)
-        span = n_steps * settings.h
+        networks, n_decisions = self.networks, min(settings.n_steps // settings.stride, MOST_DECISIONS)
+        span = n_decisions * settings.span
         if self._walkers:
             rows = torch.arange(len(state), device=state.device) % len(self._walkers[0])
             reached, held, chance = (part[rows] for part in self._walkers)
@@ -87,14 +86,16 @@ class TargetMaker:
             action = torch.where(walks, wander(held, torch.randn_like(held), WALK_CORRELATION**span), action)
         point = state, action
         total, discount, doubt = state.new_zeros(len(state)), state.new_ones(len(state)), state.new_zeros(len(state))
-        for _ in range(n_steps):
-            estimate = networks.estimator(state, action)
-            next_state, reward = networks.estimator.advance(state, estimate, torch.randn_like(estimate.drift))
-            total = ve.td_target(total, discount, reward * settings.h)
-            discount = discount * torch.sigmoid(-estimate.termination_logit) * settings.gamma
-            doubt = doubt.maximum((2 * estimate.diffusion.log_scale).exp().mean(1))
-            increment = networks.actor(state if settings.lagged else next_state, action, settings.h)
-            state, (action, cost, _) = next_state, networks.draw(settings, increment, action)
+        for _ in range(n_decisions):
+            cue = state
+            for _ in range(settings.stride):
+                estimate = networks.estimator(state, action)
+                state, reward = networks.estimator.advance(state, estimate, torch.randn_like(estimate.drift))
+                total = ve.td_target(total, discount, reward * settings.h)
+                discount = discount * torch.sigmoid(-estimate.termination_logit) * settings.gamma
+                doubt = doubt.maximum((2 * estimate.diffusion.log_scale).exp().mean(1))
+            increment = networks.actor(cue if settings.lagged else state, action, settings.span)
+            action, cost, _ = networks.draw(settings, increment, action)
         trust = torch.exp(doubt / -TRUST)
         self._walkers = state, point[1], trust * discount * SURVIVAL**span
         return *point, ve.td_target(total, discount, self._value(settings, state, action) - cost), trust
@@ -111,7 +112,9 @@ class TargetMaker:
         mu, sigma = networks.actor.coefficients(state, action)
         mu = ((action + mu * h).clamp(-1, 1) - action) / h  # the bounds stop the action
         drift, diffusion = torch.cat([f, mu], 1), torch.cat([pad(g, (0, m)), pad(sigma, (n, 0))], 1)
-        _, cost, _ = networks.draw(settings, networks.actor(state, action, h), action)
+        _, cost, _ = networks.draw(settings, networks.actor(state, action, settings.span), action)
         # Past ρh = 1 an explicit step would overshoot.
         point, rho = torch.cat([state, action], 1), -math.log(max(settings.gamma, 1 / math.e)) / h
-        return value(point) + h * ve.kolmogorov_residual(value, point, drift, diffusion, reward_rate - cost / h, rho)
+        return value(point) + h * ve.kolmogorov_residual(
+            value, point, drift, diffusion, reward_rate - cost / settings.span, rho
+        )

@@ -1,0 +1,36 @@
+"""IRL without a part that no argument turns off."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sb3_irl import MlpPolicy
+from sb3_irl.core.action_generator import ActionGenerator, Increment
+from sb3_irl.core.mlp import Architecture
+from sb3_irl.core.networks import Networks
+from sb3_irl.core.sde import Diffusion
+
+
+class StatelessGenerator(ActionGenerator):
+    """SAC's actor: a squashed Gaussian that ignores the previous action."""
+
+    n_drifts = 1
+
+    def forward(self, state: Tensor, action: Tensor, h: float) -> Increment:
+        return super().forward(state, torch.zeros_like(action), h)
+
+    def step(self, state: Tensor, action: Tensor, h: float) -> Tensor:
+        return super().step(state, torch.zeros_like(action), h)
+
+    def _increment(self, drifts: list[Tensor], diffusion: Diffusion, action: Tensor, h: float) -> Increment:
+        return Increment(drifts[0], diffusion, 1.0)
+
+
+class StatelessPolicy(MlpPolicy):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        assert isinstance(self.net_arch, list)
+        actor = StatelessGenerator(self.encoder.size, self.actuator.size, Architecture(self.net_arch, self.activation_fn))
+        self.networks = Networks(actor, self.estimator, self.critic)
+        self.optimizer = self._make_optimizer(self.optimizer.defaults["lr"])
