@@ -157,7 +157,7 @@ class IRL(OffPolicyAlgorithm):
         self.format_version = FORMAT_VERSION
         #: Transitions collected in the model's whole life. Unlike `num_timesteps`, `learn` never resets it.
         self.experience = 0
-        #: For each option that starts high: its final value, and the factor that it starts with.
+        #: For each option with a head start: its final value, and the factor (for gamma, the value) that it starts with.
         self.head_start: dict[str, list[float]] = {}
         self._structure: dict[str, Any] = {}
         self._observation_stats: normalization.Stats = {}
@@ -280,7 +280,7 @@ class IRL(OffPolicyAlgorithm):
         size = 1 if policy.encoder.n_learned else pacing.round_size(self)
         n_rounds = max(gradient_steps // size, min(gradient_steps, 1))
         for part in (numbers[i * gradient_steps // n_rounds : (i + 1) * gradient_steps // n_rounds] for i in range(n_rounds)):
-            paths = buffers.sample(buffer, len(part) * batch_size, self.n_steps, self.gamma, settings.lagged, normalizer)
+            paths = buffers.sample(buffer, len(part) * batch_size, self.n_steps, settings.gamma, settings.lagged, normalizer)
             learner.update(settings, batches.encode(policy, buffer, paths), part, self.policy_delay)
             if isinstance(interval, int):
                 learner.update_target(tau, sum(number % interval == 0 for number in part))
@@ -288,6 +288,7 @@ class IRL(OffPolicyAlgorithm):
                 batches.measure_persistence(policy, buffer, normalizer)
             self._n_updates = part.stop
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        self.logger.record("train/gamma", settings.gamma)
         self.logger.record("train/ent_coef", math.exp(policy.networks.log_temperature.item()))
         for name, value in learner.losses.items():
             self.logger.record(f"train/{name}_loss", value)
@@ -299,7 +300,7 @@ class IRL(OffPolicyAlgorithm):
         return Settings(
             terms=self.terms if tuned else self.terms | {"temperature": 0.0},
             h=self.h,
-            gamma=self.gamma,
+            gamma=pacing.discount(self),
             n_steps=self.n_steps,
             lagged=self.policy.law.lagged,
             smoothness=self.smoothness,

@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 #: The fewest and the most updates in a round.
 ROUNDS = 4, 16
 #: A head start has halved after this many reference steps of experience; later under a rate limit, which makes
 #: the action one more state to explore.
 HEAD_START_STEPS, LIMITED_HEAD_START_STEPS = 1_000, 2_500
+#: The default horizon grows between these numbers of steps.
+HORIZON_GROWTH = 10_000, 50_000
 #: After a resume without its buffer, updates come back in proportion as this many transitions arrive.
 REFILL_STEPS = 5_000
 
@@ -23,6 +27,14 @@ def boost(model: Any, name: str) -> float:
     if getattr(model, name) != final:
         return 1.0
     return 1 + (factor - 1) * scarcity(model)
+
+
+def discount(model: Any) -> float:
+    """The present gamma. A long horizon from the start teaches a body to stand still, and a short one for good, to dive."""
+    final, first = model.head_start.get("gamma", (None, None))
+    if model.gamma != final or final == first:
+        return model.gamma
+    return 1 - 1 / float(np.interp(model.experience, HORIZON_GROWTH, (1 / (1 - first), 1 / (1 - final))))
 
 
 def round_size(model: Any) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import nn
 
+from sb3_irl import pacing
 from sb3_irl.checks import positive
 from sb3_irl.core.settings import steps_in_reference
 
@@ -17,6 +18,8 @@ from sb3_irl.core.settings import steps_in_reference
 STANDARD_DT = 0.05
 #: A reference step is at most this share of the discount's horizon.
 HORIZON_SHARE = 1 / 40
+#: The default horizon in seconds, and the fewest and the most steps that it may span.
+HORIZON, HORIZON_STEPS = 2.0, (100, 300)
 
 
 def environment_dt(model: Any) -> float:
@@ -30,12 +33,13 @@ def environment_dt(model: Any) -> float:
     return STANDARD_DT
 
 
-def reference_dt(dt: float, gamma: float) -> float:
-    """50 ms, but no longer than a small share of the horizon, and no shorter than one step.
+def reference_dt(model: Any) -> float:
+    """50 ms, but no longer than a small share of the first horizon, and no shorter than one step.
 
     A fixed unit alone would freeze the action of a 1 kHz plant whose horizon is a tenth of a second.
     Both limits are times, so the result is the same at any rate that keeps the horizon.
     """
+    dt, gamma = model.dt, pacing.discount(model)
     horizon = dt / (1 - gamma) if gamma < 1 else math.inf
     return max(dt, min(STANDARD_DT, HORIZON_SHARE * horizon))
 
@@ -47,8 +51,8 @@ def _joints(model: Any) -> int:
 
 DEFAULT: dict[str, Any] = {
     "dt": lambda model: environment_dt(model),
-    "gamma": 0.99,
-    "reference_dt": lambda model: reference_dt(model.dt, model.gamma),
+    "gamma": lambda model: 1 - 1 / min(max(HORIZON / model.dt, HORIZON_STEPS[0]), HORIZON_STEPS[1]),
+    "reference_dt": reference_dt,
     "learning_rate": 1e-3,
     "learning_starts": lambda model: round(100 * _joints(model) / model.h),
     "batch_size": 96,
@@ -73,8 +77,8 @@ DEFAULT: dict[str, Any] = {
     "storage": "uniform",
     "terms": {"td": 1, "collocation": 1, "likelihood": 1, "termination": 1, "improvement": 1, "temperature": 1},
     "policy_kwargs": {"net_arch": [128, 128], "activation_fn": nn.SiLU, "layer_norm": True, "n_critics": 2},
-    # While experience is scarce these start that many times higher, unless the user has set them.
-    "head_start": {"update_ratio": 3.0, "learning_rate": 6.0, "tau": 5.0, "collocation_ratio": 6.0},
+    # Unless the user has set them, these start that many times higher, and gamma starts at that value.
+    "head_start": {"update_ratio": 3.0, "learning_rate": 6.0, "tau": 5.0, "collocation_ratio": 6.0, "gamma": 0.99},
 }
 
 PAPER: dict[str, Any] = DEFAULT | {

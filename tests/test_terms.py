@@ -93,3 +93,15 @@ def test_time_limits_bootstrap_and_terminations_do_not(terminates, n_steps):
     first, second, beyond = (scaled * policy.estimator.changes.scale[-1]).tolist()
     assert second == approx(2 if terminates else 2 + 0.5 * beyond, abs=0.2)
     assert first == approx(1 + 0.5 * second, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("options", "horizons"),
+    [({"dt": 0.01}, [100, 150, 200]), ({"dt": 0.05}, [100] * 3), ({"dt": 0.01, "gamma": 0.995}, [200] * 3)],
+)
+def test_only_a_fast_plants_default_horizon_grows(options, horizons):
+    model = tiny(**options).learn(24)
+    for experience, horizon in zip([100, 30_000, 90_000], horizons, strict=True):
+        model.experience = experience
+        model.train(1, 16)
+        assert model.logger.name_to_value["train/gamma"] == approx(1 - 1 / horizon)

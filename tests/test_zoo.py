@@ -108,6 +108,7 @@ def test_a_config_as_people_type_it_gives_the_same_run(command):
         ("0.001", "0,001", "learning_rate.*0,001"),
         ("smoothness", "smothness", "smoothness"),
         ("  policy: MlpPolicy\n", "", "policy"),
+        pytest.param(CONFIG, "", "no 'name: value' lines", id="empty"),
     ],
 )
 def test_a_wrong_config_names_the_cause(command, old, new, message):

@@ -36,7 +36,14 @@ def with_our_config(read: Reader) -> Reader:
         is_zoo_default = config.parts[-3:] == ("rl_zoo3", "hyperparams", "irl.yml")
         if (is_zoo_default or config == Path(config.name)) and not config.exists() and (CONFIGS / config.name).is_file():
             manager.config = str(CONFIGS / config.name)
-        entry, saved = read(manager)
+        if config.is_file() and config.suffix not in (".yml", ".yaml", ".py"):
+            raise ValueError(f"The zoo reads a config only if its name ends in lower-case .yml, .yaml or .py; got {config}")
+        try:
+            entry, saved = read(manager)
+        except AttributeError as error:
+            if config.suffix not in (".yml", ".yaml"):
+                raise
+            raise ValueError(f"{config} has no 'name: value' lines under {manager.env_name.gym_id} or default") from error
         # An environment's own arguments may be text that only looks like a number.
         entry = {key: value if key == "env_kwargs" else read_values(value) for key, value in entry.items()}
         entry = {key: value for key, value in entry.items() if value is not None}
