@@ -6,6 +6,8 @@ import numpy as np
 
 #: The fewest and the most updates in a round.
 ROUNDS = 4, 16
+#: Wide observations gain nothing from long rounds, so a round's length times their size stays under this if it can.
+ROUND_FEATURES = 2_000
 #: A head start has halved after this many reference steps of experience; later under a rate limit, which makes
 #: the action one more state to explore.
 HEAD_START_STEPS, LIMITED_HEAD_START_STEPS = 1_000, 2_500
@@ -40,7 +42,8 @@ def discount(model: Any) -> float:
 def round_size(model: Any) -> int:
     """How many updates share one draw from the buffer and one pass for their targets: more as learning slows."""
     fewest, most = ROUNDS
-    return min(max(int(2 * model.experience * model.h / HEAD_START_STEPS), fewest), most)
+    grown = int(2 * model.experience * model.h / HEAD_START_STEPS)
+    return max(min(grown, most, ROUND_FEATURES // model.policy.encoder.size), fewest)
 
 
 def updates_earned(model: Any, n_collected: int) -> float:
