@@ -91,7 +91,7 @@ AGENTS = {
     "irl-smoothness-5": irl(smoothness=5),
     "irl-no-increments": irl(policy="benchmarks.ablations.StatelessPolicy"),
     # The ESE reaches the policy through the generator residual alone, so this also ablates the residual.
-    "irl-no-ese": irl(terms={"collocation": 0, "likelihood": 0, "termination": 0}),
+    "irl-no-ese": irl(terms={"collocation": 0, "likelihood": 0, "prediction": 0, "termination": 0}),
     "sac-fair": rival(),
     "sac-gsde": rival(use_sde=True, train_freq=8, gradient_steps=8),
     "sac-filter": rival(({"rl_zoo3.wrappers.ActionSmoothingWrapper": {"smoothing_coef": 0.7}},)),

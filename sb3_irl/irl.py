@@ -157,7 +157,7 @@ class IRL(OffPolicyAlgorithm):
         self.format_version = FORMAT_VERSION
         #: Transitions collected in the model's whole life. Unlike `num_timesteps`, `learn` never resets it.
         self.experience = 0
-        #: For each option with a head start: its final value, and the factor (for gamma, the value) that it starts with.
+        #: For each option with a head start: its final value, and its first factor (for one that grows, its first value).
         self.head_start: dict[str, list[float]] = {}
         self._structure: dict[str, Any] = {}
         self._observation_stats: normalization.Stats = {}
@@ -174,6 +174,8 @@ class IRL(OffPolicyAlgorithm):
             self._setup_model()
             if self.policy.encoder.n_learned and "collocation" not in (terms or {}):
                 self.terms["collocation"] = 0.0  # learned features move faster than the ESE can follow
+            if self.preset == "default" and "prediction" not in (terms or {}):
+                self.head_start["prediction"] = [self.terms["prediction"], 0.0]
             if n_steps is not None and self.n_steps > 1 and not buffers.is_sequential(self.replay_buffer):
                 warnings.warn(f"n_steps={n_steps} is ignored: this replay buffer gives one-step targets.", stacklevel=2)
 
@@ -298,7 +300,7 @@ class IRL(OffPolicyAlgorithm):
         if not tuned:
             self.policy.networks.set_temperature(float(self.ent_coef))
         return Settings(
-            terms=self.terms if tuned else self.terms | {"temperature": 0.0},
+            terms=pacing.weights(self) | ({} if tuned else {"temperature": 0.0}),
             h=self.h,
             gamma=pacing.discount(self),
             n_steps=self.n_steps,

@@ -11,8 +11,8 @@ ROUND_FEATURES = 2_000
 #: A head start has halved after this many reference steps of experience; later under a rate limit, which makes
 #: the action one more state to explore.
 HEAD_START_STEPS, LIMITED_HEAD_START_STEPS = 1_000, 2_500
-#: The default horizon grows between these numbers of steps.
-HORIZON_GROWTH = 10_000, 50_000
+#: The default horizon and the default weight of the prediction error grow between these numbers of steps.
+GROWTH = 10_000, 50_000
 #: After a resume without its buffer, updates come back in proportion as this many transitions arrive.
 REFILL_STEPS = 5_000
 
@@ -36,7 +36,19 @@ def discount(model: Any) -> float:
     final, first = model.head_start.get("gamma", (None, None))
     if model.gamma != final or final == first:
         return model.gamma
-    return 1 - 1 / float(np.interp(model.experience, HORIZON_GROWTH, (1 / (1 - first), 1 / (1 - final))))
+    return 1 - 1 / float(np.interp(model.experience, GROWTH, (1 / (1 - first), 1 / (1 - final))))
+
+
+def weights(model: Any) -> dict[str, float]:
+    """The terms' present weights.
+
+    The likelihood alone fits what is easy to predict, which serves the first episodes best, but it writes contacts
+    off as noise. The prediction error, which a forecast needs, therefore joins it later.
+    """
+    final, first = model.head_start.get("prediction", (None, None))
+    if model.terms["prediction"] != final:
+        return model.terms
+    return model.terms | {"prediction": float(np.interp(model.experience, GROWTH, (first, final)))}
 
 
 def round_size(model: Any) -> int:

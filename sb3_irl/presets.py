@@ -75,7 +75,15 @@ DEFAULT: dict[str, Any] = {
     "timing": "current",
     "diffusion": "diagonal",
     "storage": "uniform",
-    "terms": {"td": 1, "collocation": 1, "likelihood": 1, "termination": 1, "improvement": 1, "temperature": 1},
+    "terms": {
+        "td": 1,
+        "collocation": 1,
+        "likelihood": 1,
+        "prediction": 50,
+        "termination": 1,
+        "improvement": 1,
+        "temperature": 1,
+    },
     "policy_kwargs": {"net_arch": [128, 128], "activation_fn": nn.SiLU, "layer_norm": True, "n_critics": 2},
     # Unless the user has set them, these start that many times higher, and gamma starts at that value.
     "head_start": {"update_ratio": 3.0, "learning_rate": 6.0, "tau": 5.0, "collocation_ratio": 6.0, "gamma": 0.99},

@@ -6,7 +6,7 @@ import torch
 from pytest import approx
 from stable_baselines3.common.logger import configure
 
-from sb3_irl import IRL
+from sb3_irl import IRL, pacing
 from sb3_irl.core.objective import TERMS
 from tests.problems import Counter, Sampled, tiny
 
@@ -105,3 +105,15 @@ def test_only_a_fast_plants_default_horizon_grows(options, horizons):
         model.experience = experience
         model.train(1, 16)
         assert model.logger.name_to_value["train/gamma"] == approx(1 - 1 / horizon)
+
+
+@pytest.mark.parametrize(
+    ("options", "weights"),
+    [({}, [0, 25, 50]), ({"terms": {"prediction": 50}}, [50] * 3), ({"preset": "paper"}, [1] * 3)],
+)
+def test_only_the_default_weight_of_the_prediction_error_grows(options, weights, tmp_path):
+    tiny(**options).save(tmp_path / "model")
+    model = IRL.load(tmp_path / "model")
+    for experience, weight in zip([10_000, 30_000, 90_000], weights, strict=True):
+        model.experience = experience
+        assert pacing.weights(model)["prediction"] == weight
