@@ -117,3 +117,13 @@ def test_only_the_default_weight_of_the_prediction_error_grows(options, weights,
     for experience, weight in zip([10_000, 30_000, 90_000], weights, strict=True):
         model.experience = experience
         assert pacing.weights(model)["prediction"] == weight
+
+
+@pytest.mark.parametrize(("updates", "length"), [(0, 100), (32_500, 2_550), (10**6, 5_000)])
+def test_the_acting_average_lengthens_with_the_updates(updates, length):
+    model = tiny(learning_rate=1e-12).learn(24)
+    average, actor = (next(net.parameters()) for net in (model.policy.networks.actor_average, model.policy.actor))
+    average.copy_(actor.detach() + 1)
+    model._n_updates = updates
+    model.train(1, 16)
+    assert 1 - (average - actor).mean().item() == approx(1 / length, rel=0.01)

@@ -8,8 +8,9 @@ from sb3_irl.core.objective import TERMS, Losses
 from sb3_irl.core.settings import Settings
 from sb3_irl.core.targets import TargetMaker, Targets
 
-#: How fast the actor's average, which acts deterministically, follows the actor at each update.
-AVERAGING = 0.01
+#: Between these numbers of updates, the memory of the actor's average, which acts deterministically, grows from the
+#: first length to the second. Early progress shows at once, and a late stumble of the actor hardly shows at all.
+AVERAGING_GROWTH, AVERAGED_UPDATES = (15_000, 50_000), (100, 5_000)
 #: No standardised loss is this large, and one that is would soon overflow the weights.
 DIVERGED = 1e15
 #: Stops α from growing for ever when the target entropy is out of reach.
@@ -44,7 +45,7 @@ class Learner:
             self._descend({name: getattr(losses, name)().mean() for name in weights}, weights)
         if settings.terms["temperature"]:
             self.networks.log_temperature.data.clamp_(max=MAX_LOG_TEMPERATURE)
-        _follow(*self._actors, 1 - (1 - AVERAGING) ** count)
+        _follow(*self._actors, 1 - (1 - 1 / _averaged_updates(numbers.start)) ** count)
 
     def update_target(self, tau: float, times: int = 1) -> None:
         _follow(*self._critics, 1 - (1 - tau) ** times)
@@ -64,6 +65,11 @@ class Learner:
             parameter.grad = None
         stacked.backward(stacked.new_tensor(list(weights.values())))
         self.optimizer.step()
+
+
+def _averaged_updates(number: int) -> float:
+    (start, end), (fewest, most) = AVERAGING_GROWTH, AVERAGED_UPDATES
+    return fewest + (most - fewest) * min(max((number - start) / (end - start), 0), 1)
 
 
 @torch.no_grad()
