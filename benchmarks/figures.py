@@ -46,6 +46,7 @@ def _draw_curves(axes: Any, results: Results, task: str, across: str = "steps", 
     if (goal := find_task(task).goal) is not None:
         axes.axhline(goal, color="grey", linestyle=":")
         axes.set_xscale("log")
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
 
 
 def learning_curves(results: Results, tasks: list[str]) -> Figure:

@@ -29,7 +29,10 @@ SUITES = {
         *runs("Pendulum-100Hz", 3, {"irl": 15_000, "sbx-sac": 15_000, "sbx-ddpg": 15_000}),
         *runs("Pendulum-200Hz", 3, {"irl": 30_000, "sbx-sac": 30_000, "sbx-ddpg": 30_000}),
     ],
-    "locomotion": [run for task in LOCOMOTION for run in runs(task, 3, {"irl": 100_000})],
+    "locomotion": [
+        *(run for task in LOCOMOTION[:2] for run in runs(task, 3, {"irl": 100_000})),
+        *(run for task in LOCOMOTION[2:] for run in runs(task, 3, {"irl": 50_000})),
+    ],
     "quick": [
         run
         for task in CLASSIC

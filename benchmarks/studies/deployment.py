@@ -19,13 +19,13 @@ DELAYS = {"Pendulum-v1": (0, 1, 2, 3, 5, 7, 10), "Hopper-v4": (0, 1, 3, 5, 10), 
 
 def trained(models: Path, task: str, n_seeds: int = 5) -> Iterator[tuple[int, IRL]]:
     """The models that `benchmarks.run --models` kept."""
-    paths = sorted((models / task).glob("irl_*.zip"))[:n_seeds]
-    if not paths:
+    seeds = sorted(int(path.stem.removeprefix("irl_")) for path in (models / task).glob("irl_*.zip"))
+    if not seeds:
         raise FileNotFoundError(
             f"No IRL models for {task} in {models}. See docs/benchmarks.md for the command that keeps them."
         )
-    for path in paths:
-        yield int(path.stem.removeprefix("irl_")), IRL.load(path, buffer_size=1)
+    for seed in seeds[:n_seeds]:
+        yield seed, IRL.load(models / task / f"irl_{seed}.zip", buffer_size=1)
 
 
 def delay(models: Path) -> Rows:
