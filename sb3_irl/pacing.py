@@ -13,7 +13,7 @@ ROUND_FEATURES = 2_000
 HEAD_START_STEPS, LIMITED_HEAD_START_STEPS = 1_000, 2_500
 #: The default horizon and the default weight of the prediction error grow between these numbers of steps.
 GROWTH = 10_000, 50_000
-#: After a resume without its buffer, updates come back in proportion as this many transitions arrive.
+#: After a resume without its buffer, updates are back at their full pace once this many transitions have arrived.
 REFILL_STEPS = 5_000
 
 
@@ -65,7 +65,12 @@ def updates_earned(model: Any, n_collected: int) -> float:
     earned = model.gradient_steps
     if earned < 0:  # the head start is counted in reference steps, so it costs the same at any rate
         earned = n_collected * model.update_ratio * (1 + (boost(model, "update_ratio") - 1) * min(model.h, 1))
-    stored = model.replay_buffer.size() * model.replay_buffer.n_envs
-    # A quarter, because Bernoulli storage keeps as little as three tenths.
-    expected = min(model.experience / 4, model.buffer_size / 4, REFILL_STEPS)
-    return earned * min(stored / expected, 1)
+    return earned * _refilled(model) ** 2
+
+
+def _refilled(model: Any) -> float:
+    """1, unless the buffer was left behind. A few good episodes alone would teach the model to forget all else."""
+    buffer = model.replay_buffer
+    surely_kept = model.experience * (0.25 if model.storage == "bernoulli" else 0.9)
+    expected = min(surely_kept, buffer.buffer_size * buffer.n_envs, REFILL_STEPS)
+    return min(buffer.size() * buffer.n_envs / expected, 1)

@@ -88,5 +88,5 @@ def test_a_resumed_model_keeps_its_return(pendulum, tmp_path, with_buffer):
     model = IRL.load(tmp_path / "model", gym.make("Pendulum-v1"))
     if with_buffer:
         model.load_replay_buffer(tmp_path / "buffer")
-    for _ in range(3):
+    for _ in range(3 if with_buffer else 10):
         assert evaluate(model.learn(200), gym.make("Pendulum-v1")).mean_return > -250
