@@ -6,7 +6,7 @@ import io
 import platform
 import tempfile
 import time
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from sb3_irl.metrics import roughness, scale_actions
 
 EPISODES, FIRST_RESET_SEED = 10, 1000
 TRACE_STEPS = 200
-PACKAGES = ("stable-baselines3", "sb3-contrib", "rl-zoo3", "gymnasium", "mujoco", "torch", "numpy")
+PACKAGES = ("stable-baselines3", "sb3-contrib", "rl-zoo3", "gymnasium", "mujoco", "torch", "numpy", "sbx-rl", "jax")
 
 
 class Experiment(ExperimentManager):
@@ -103,8 +103,7 @@ def train(run: Run, models: Path | None = None) -> Record:
         model.learn(max(run.steps, experiment.n_timesteps), recorder)
     if models:
         model.save(run.path(models, ".zip"))
-    versions = {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}}
-    if agent.algo.startswith("sbx."):
-        versions |= {name: version(name) for name in ("sbx-rl", "jax")}
+    versions = {"python": platform.python_version()}
+    versions |= {name: installed.version for name in PACKAGES for installed in distributions(name=name)}
     notes = {"algo": agent.algo, "settings": settings, "versions": versions, "traces": recorder.traces}
     return Record(run, notes, recorder.rows)
