@@ -174,8 +174,6 @@ class IRL(OffPolicyAlgorithm):
             self._setup_model()
             if self.policy.encoder.n_learned and "collocation" not in (terms or {}):
                 self.terms["collocation"] = 0.0  # learned features move faster than the ESE can follow
-            if self.preset == "default" and "prediction" not in (terms or {}):
-                self.head_start["prediction"] = [self.terms["prediction"], 0.0]
             if n_steps is not None and self.n_steps > 1 and not buffers.is_sequential(self.replay_buffer):
                 warnings.warn(f"n_steps={n_steps} is ignored: this replay buffer gives one-step targets.", stacklevel=2)
 

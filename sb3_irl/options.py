@@ -99,12 +99,15 @@ def resolve(model: Any) -> None:
         value, default = getattr(model, name), preset.get(name)
         if value is None:
             value = default(model) if callable(default) else default
-            if name in preset["head_start"]:
-                model.head_start[name] = [value, preset["head_start"][name]]
+            omitted = value if isinstance(value, dict) else {name: value}
         elif isinstance(default, dict):
             if not isinstance(value, dict):
                 raise ValueError(f"{name} must be a dict; got {value!r}")
+            omitted = {key: default[key] for key in default.keys() - value.keys()}
             value = default | value
+        else:
+            omitted = {}
+        model.head_start |= {key: [omitted[key], first] for key, first in preset["head_start"].items() if key in omitted}
         setattr(model, name, rule(name, dict(value) if isinstance(value, dict) else value))
     for name in model.policy_kwargs.keys() & PLANT:
         raise ValueError(f"{name}={model.policy_kwargs[name]!r} does not belong in policy_kwargs: pass it to IRL itself")

@@ -50,7 +50,7 @@ def _joints(model: Any) -> int:
 
 
 DEFAULT: dict[str, Any] = {
-    "dt": lambda model: environment_dt(model),
+    "dt": environment_dt,
     "gamma": lambda model: 1 - 1 / min(max(HORIZON / model.dt, HORIZON_STEPS[0]), HORIZON_STEPS[1]),
     "reference_dt": reference_dt,
     "learning_rate": 1e-3,
@@ -85,8 +85,16 @@ DEFAULT: dict[str, Any] = {
         "temperature": 1,
     },
     "policy_kwargs": {"net_arch": [128, 128], "activation_fn": nn.SiLU, "layer_norm": True, "n_critics": 2},
-    # Unless the user has set them, these start that many times higher, and gamma starts at that value.
-    "head_start": {"update_ratio": 3.0, "learning_rate": 6.0, "tau": 5.0, "collocation_ratio": 6.0, "gamma": 0.99},
+    "head_start": {
+        # Unless the user has set them, these start that many times higher,
+        "update_ratio": 3.0,
+        "learning_rate": 6.0,
+        "tau": 5.0,
+        "collocation_ratio": 6.0,
+        # and these grow from that value.
+        "gamma": 0.99,
+        "prediction": 0.0,
+    },
 }
 
 PAPER: dict[str, Any] = DEFAULT | {

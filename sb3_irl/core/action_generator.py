@@ -46,6 +46,10 @@ class Increment(NamedTuple):
         return self.squash(latent), -HALF_LOG_TAU * noise.shape[1] - spread.sum(1)
 
 
+def _kappa(pull: Tensor) -> Tensor:
+    return softplus(pull) + LEAST_PULL
+
+
 class ActionGenerator(nn.Module):
     """du = κ(m − u) dt + σ dB on u = atanh(a), integrated exponentially: stable at any step, and in bounds."""
 
@@ -74,7 +78,7 @@ class ActionGenerator(nn.Module):
         (goal, pull), diffusion = self._read(state, action)
         action, sigma = action.clamp(-EDGE, EDGE), diffusion.matrix()
         slope = 1 - action.square()
-        drift = (softplus(pull) + LEAST_PULL) * (goal - action.atanh()) - action * sigma.square().sum(2)
+        drift = _kappa(pull) * (goal - action.atanh()) - action * sigma.square().sum(2)
         return slope * drift, slope[..., None] * sigma
 
     def _read(self, state: Tensor, action: Tensor) -> tuple[list[Tensor], Diffusion]:
@@ -83,7 +87,7 @@ class ActionGenerator(nn.Module):
 
     def _increment(self, drifts: list[Tensor], diffusion: Diffusion, action: Tensor, h: float) -> Increment:
         goal, pull = drifts
-        return Increment(revert(action, goal, torch.exp((softplus(pull) + LEAST_PULL) * -h)), diffusion, h)
+        return Increment(revert(action, goal, torch.exp(_kappa(pull) * -h)), diffusion, h)
 
 
 class EulerGenerator(ActionGenerator):
