@@ -1,5 +1,7 @@
 """Exploration: the actions sent during `learn`, from a memory and a noise source of their own."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from stable_baselines3.common.noise import ActionNoise
@@ -7,6 +9,17 @@ from torch import Tensor
 
 from sb3_irl.core.action_generator import wander
 from sb3_irl.policies import IRLPolicy, Observation
+
+
+class Exploration(NamedTuple):
+    """How one step explores.
+
+    :param correlation: between successive steps, of the warm-up's path or else of the policy's noise
+    :param warmup_std: follow a random path with this spread; None follows the policy
+    """
+
+    correlation: float
+    warmup_std: float | None = None
 
 
 class Collector:
@@ -19,30 +32,33 @@ class Collector:
         self.memory = np.zeros((0, 0), np.float32)
         self.random = np.random.default_rng()
         self.starting = np.ones(0, bool)
+        self.noise = np.zeros((), np.float32)
         self.moved, self.n_moves = 0.0, 0
 
     def reset(self, policy: IRLPolicy, n_envs: int) -> None:
         self.memory = np.zeros((n_envs, policy.law.memory_size), np.float32)
         self.starting = np.ones(n_envs, bool)
+        self.noise = np.zeros((), np.float32)
 
     def restart(self, dones: np.ndarray) -> None:
         self.memory[dones] = 0
         self.starting = dones.astype(bool)
 
     def act(
-        self, policy: IRLPolicy, observation: Observation, warmup_decay: float | None, action_noise: ActionNoise | None
+        self, policy: IRLPolicy, observation: Observation, exploration: Exploration, action_noise: ActionNoise | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The actions to send, and the latent actions that take effect in this step.
-
-        :param warmup_decay: follow a random path with this correlation between steps; None follows the policy
-        """
+        """The actions to send, and the latent actions that take effect in this step."""
         batch, n_envs, _ = policy.read(observation)
         law, device = policy.law, policy.device
-        noise = torch.as_tensor(self.random.standard_normal((n_envs, law.n_actions), np.float32), device=device)
+        correlation, warmup_std = exploration
+        white = self.random.standard_normal((n_envs, law.n_actions), np.float32)
+        # A lag of unit gain keeps the slow part of the noise, which moves the plant, and drops the part that only shakes it.
+        self.noise = correlation * self.noise + (1 - correlation) * white
+        noise = torch.as_tensor(self.noise if warmup_std is None else warmup_std * white, device=device)
 
         def override(wish: Tensor, previous: Tensor) -> Tensor:
-            if warmup_decay is not None:
-                wish = wander(previous, noise, warmup_decay)
+            if warmup_std is not None:
+                wish = wander(previous, noise, correlation)
             return wish if action_noise is None else wish + wish.new_tensor(action_noise()).reshape(-1, law.n_actions)
 
         with torch.inference_mode():

@@ -26,7 +26,7 @@ from stable_baselines3.common.vec_env import VecTransposeImage, unwrap_vec_wrapp
 from sb3_irl import batches, buffers, normalization, options, pacing
 from sb3_irl.actuator import action_bounds
 from sb3_irl.checks import refuse_unknown, require_finite_step
-from sb3_irl.collector import Collector
+from sb3_irl.collector import Collector, Exploration
 from sb3_irl.controller import Controller
 from sb3_irl.core.learner import Learner
 from sb3_irl.core.settings import Settings
@@ -74,6 +74,8 @@ class IRL(OffPolicyAlgorithm):
     collocation_ratio: float
     lipschitz_bound: float
     warmup_correlation: float
+    warmup_std: float
+    noise_correlation: float
     increment: str
     timing: str
     diffusion: str
@@ -122,6 +124,8 @@ class IRL(OffPolicyAlgorithm):
         collocation_ratio: float | None = None,
         lipschitz_bound: float | None = None,
         warmup_correlation: float | None = None,
+        warmup_std: float | None = None,
+        noise_correlation: float | None = None,
         reference_dt: float | None = None,
         increment: str | None = None,
         timing: str | None = None,
@@ -275,13 +279,14 @@ class IRL(OffPolicyAlgorithm):
         tau, interval = min(self.tau * pacing.boost(self, "tau"), 1.0), self.target_update_interval
         if isinstance(interval, str):
             learner.update_target(tau)
+        policy_delay = round(self.policy_delay * pacing.boost(self, "policy_delay"))
         numbers = range(self._n_updates, self._n_updates + gradient_steps)
         # Learned features change with every update, so their updates share nothing.
         size = 1 if policy.encoder.n_learned else pacing.round_size(self)
         n_rounds = max(gradient_steps // size, min(gradient_steps, 1))
         for part in (numbers[i * gradient_steps // n_rounds : (i + 1) * gradient_steps // n_rounds] for i in range(n_rounds)):
             paths = buffers.sample(buffer, len(part) * batch_size, self.n_steps, settings.gamma, settings.lagged, normalizer)
-            learner.update(settings, batches.encode(policy, buffer, paths), part, self.policy_delay)
+            learner.update(settings, batches.encode(policy, buffer, paths), part, policy_delay)
             if isinstance(interval, int):
                 learner.update_target(tau, sum(number % interval == 0 for number in part))
             if any(number % PERSISTENCE_INTERVAL == 0 for number in part):
@@ -289,6 +294,7 @@ class IRL(OffPolicyAlgorithm):
             self._n_updates = part.stop
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/gamma", settings.gamma)
+        self.logger.record("train/smoothness", settings.smoothness)
         self.logger.record("train/ent_coef", math.exp(policy.networks.log_temperature.item()))
         for name, value in learner.losses.items():
             self.logger.record(f"train/{name}_loss", value)
@@ -303,7 +309,7 @@ class IRL(OffPolicyAlgorithm):
             gamma=pacing.discount(self),
             n_steps=self.n_steps,
             lagged=self.policy.law.lagged,
-            smoothness=self.smoothness,
+            smoothness=pacing.grown(self, "smoothness", self.smoothness),
             target_entropy=self.target_entropy,
             pessimism=self.pessimism,
             collocation_ratio=self.collocation_ratio * pacing.boost(self, "collocation_ratio"),
@@ -363,8 +369,11 @@ class IRL(OffPolicyAlgorithm):
     ) -> tuple[np.ndarray, np.ndarray]:
         assert self._last_obs is not None
         self._open_step()
-        decay = self.warmup_correlation**self.h if self.experience < learning_starts else None
-        return self._collector.act(self.policy, self._last_obs, decay, action_noise)
+        if self.experience < learning_starts:
+            exploration = Exploration(self.warmup_correlation**self.h, self.warmup_std)
+        else:
+            exploration = Exploration(self.noise_correlation**self.h)
+        return self._collector.act(self.policy, self._last_obs, exploration, action_noise)
 
     def _store_transition(
         self,

@@ -74,6 +74,8 @@ RULES: dict[str, Callable[[str, Any], Any]] = {
     "collocation_ratio": partial(positive, high=100),
     "lipschitz_bound": number,
     "warmup_correlation": partial(number, high=1),
+    "warmup_std": number,
+    "noise_correlation": partial(number, high=0.99),  # at 1 no noise would pass
     "increment": partial(choice, choices=("exponential", "euler")),
     "timing": partial(choice, choices=("current", "previous")),
     "diffusion": partial(choice, choices=("diagonal", "full")),

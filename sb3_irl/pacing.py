@@ -11,7 +11,7 @@ ROUND_FEATURES = 2_000
 #: A head start has halved after this many reference steps of experience; later under a rate limit, which makes
 #: the action one more state to explore.
 HEAD_START_STEPS, LIMITED_HEAD_START_STEPS = 1_000, 2_500
-#: The default horizon and the default weight of the prediction error grow between these numbers of steps.
+#: The defaults that grow do so between these numbers of steps.
 GROWTH = 10_000, 50_000
 #: After a resume without its buffer, updates are back at their full pace once this many transitions have arrived.
 REFILL_STEPS = 5_000
@@ -31,6 +31,12 @@ def boost(model: Any, name: str) -> float:
     return 1 + (factor - 1) * scarcity(model)
 
 
+def grown(model: Any, name: str, value: float) -> float:
+    """The present size of a default that grows to `value`. Any other value is used as it is."""
+    final, first = model.head_start.get(name, (None, None))
+    return float(np.interp(model.experience, GROWTH, (first, final))) if value == final else value
+
+
 def discount(model: Any) -> float:
     """The present gamma. A long horizon from the start teaches a body to stand still, and a short one for good, to dive."""
     final, first = model.head_start.get("gamma", (None, None))
@@ -45,10 +51,7 @@ def weights(model: Any) -> dict[str, float]:
     The likelihood alone fits what is easy to predict, which serves the first episodes best, but it writes contacts
     off as noise. The prediction error, which a forecast needs, therefore joins it later.
     """
-    final, first = model.head_start.get("prediction", (None, None))
-    if model.terms["prediction"] != final:
-        return model.terms
-    return model.terms | {"prediction": float(np.interp(model.experience, GROWTH, (first, final)))}
+    return model.terms | {"prediction": grown(model, "prediction", model.terms["prediction"])}
 
 
 def round_size(model: Any) -> int:

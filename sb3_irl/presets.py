@@ -45,7 +45,7 @@ def reference_dt(model: Any) -> float:
 
 
 def _joints(model: Any) -> int:
-    """More joints need a longer and quicker warm-up: a slow one throws a body over, and it then learns to crawl."""
+    """More joints need a longer, quicker and gentler warm-up: any other throws a body over, and it then learns to crawl."""
     return min(model.n_actions, 10)
 
 
@@ -61,16 +61,19 @@ DEFAULT: dict[str, Any] = {
     "train_freq": 1,
     "gradient_steps": -1,
     "update_ratio": 1.0,
-    "policy_delay": 2,
+    "policy_delay": 3,
     "n_steps": lambda model: min(steps_in_reference(model.h), 20),
     "ent_coef": "auto",
     # One action can be precise; a body with many joints needs more noise in each to find a gait.
     "target_entropy": lambda model: -0.75 - 0.25 * model.n_actions,
-    "smoothness": 0.5,
+    "smoothness": 3.0,
     "pessimism": 1.0,
     "collocation_ratio": 0.25,
     "lipschitz_bound": 10.0,
     "warmup_correlation": lambda model: 0.9 ** _joints(model),
+    "warmup_std": lambda model: _joints(model) ** -0.5,
+    # Under a rate limit the noise drives the action's rate, which is one lag already.
+    "noise_correlation": lambda model: 0.5 if model.max_rate is None else 0.0,
     "increment": "exponential",
     "timing": "current",
     "diffusion": "diagonal",
@@ -86,13 +89,15 @@ DEFAULT: dict[str, Any] = {
     },
     "policy_kwargs": {"net_arch": [128, 128], "activation_fn": nn.SiLU, "layer_norm": True, "n_critics": 2},
     "head_start": {
-        # Unless the user has set them, these start that many times higher,
+        # Unless the user has set them, these start at that multiple,
         "update_ratio": 3.0,
         "learning_rate": 6.0,
         "tau": 5.0,
         "collocation_ratio": 6.0,
+        "policy_delay": 0.5,
         # and these grow from that value.
         "gamma": 0.99,
+        "smoothness": 0.5,
         "prediction": 0.0,
     },
 }
@@ -107,6 +112,9 @@ PAPER: dict[str, Any] = DEFAULT | {
     "update_ratio": 0.5,
     "policy_delay": 1,
     "n_steps": 1,
+    "smoothness": 0.5,
+    "warmup_std": 1.0,
+    "noise_correlation": 0.0,
     "increment": "euler",
     "timing": "previous",
     "diffusion": "full",

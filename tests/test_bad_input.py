@@ -30,6 +30,8 @@ from tests.problems import Faulty, Reach, Rescaled, Sampled, tiny, weights
         ("delay", 101),
         ("delay", True),
         ("smoothness", -0.1),
+        ("noise_correlation", 1),
+        ("warmup_std", -1),
         ("gamma", 1.1),
         ("n_steps", 0),
         ("batch_size", 0),

@@ -149,7 +149,8 @@ def test_dt_comes_from_the_environment_unless_given(env, given, dt):
 
 def test_a_shorter_step_gives_smaller_increments():
     def size(dt):
-        model = tiny(Sampled(length=500), dt=dt, gamma=0.8**dt, learning_starts=0, gradient_steps=0).learn(500)
+        options = {"dt": dt, "gamma": 0.8**dt, "learning_starts": 0, "gradient_steps": 0, "noise_correlation": 0}
+        model = tiny(Sampled(length=500), **options).learn(500)
         return np.abs(np.diff(model.replay_buffer.actions[:500], axis=0)).mean()
 
     assert size(0.0005) / size(0.005) == pytest.approx(10**-0.5, rel=0.25)
@@ -176,6 +177,17 @@ def test_schedules_logging_and_callbacks(tmp_path):
 def test_explicit_values_get_no_head_start():
     model = tiny(Sampled(), learning_rate=1e-3, gradient_steps=2, update_ratio=None).learn(30)
     assert (model.policy.optimizer.param_groups[0]["lr"], model._n_updates) == (1e-3, 20)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"), [({}, [0.5, 1.75, 3]), ({"smoothness": 3}, [3, 3, 3]), ({"preset": "paper"}, [0.5, 0.5, 0.5])]
+)
+def test_only_the_default_smoothness_grows_with_experience(options, expected):
+    model, used = tiny(Sampled(), **options).learn(20), []
+    for model.experience in (10_000, 30_000, 80_000):
+        model.train(gradient_steps=1, batch_size=8)
+        used.append(model.logger.name_to_value["train/smoothness"])
+    assert used == expected
 
 
 def test_many_short_calls_learn_as_one_long_call():
@@ -271,6 +283,28 @@ class TestCollection:
     def test_the_warm_up_is_a_continuous_path(self):
         path = self.actions(learning_starts=100).ravel()
         assert np.corrcoef(path[:-1], path[1:])[0, 1] > 0.7 and np.ptp(path) > 1
+
+    @pytest.mark.parametrize(("joints", "given", "std"), [(4, None, 0.5), (16, None, 10**-0.5), (4, 1, 1)])
+    def test_the_warm_up_is_gentler_with_more_joints(self, joints, given, std):
+        env = Sampled(action_space=spaces.Box(-1, 1, (joints,)), length=500)
+        actions = tiny(env, learning_starts=500, warmup_std=given).learn(500).replay_buffer.actions[:500]
+        assert np.arctanh(actions).std() == pytest.approx(std, rel=0.1)
+
+    @pytest.mark.parametrize("h", [1, 0.25])
+    def test_the_lag_keeps_the_slow_noise_and_drops_the_fast(self, h):
+        """Against the closed form for an OU process whose white noise passes through a first-order lag."""
+
+        def path(correlation):
+            options = {"dt": 0.05 * h, "reference_dt": 0.05, "learning_starts": 0, "gradient_steps": 0}
+            model = tiny(Sampled(length=1_000), noise_correlation=correlation, **options)
+            return np.arctanh(model.learn(1_000).replay_buffer.actions[:1_000, 0])
+
+        white, lagged = path(0), path(0.5)
+        lag, decay = 0.5**h, np.exp(-h)  # an untrained κ is about 1
+        ratio = (1 - lag) / np.sqrt((1 + lag) * (1 - lag * decay))
+        assert np.diff(lagged, axis=0).std() / np.diff(white, axis=0).std() == pytest.approx(ratio, rel=0.1)
+        slow = [each.reshape(5, 200, -1).mean(1) for each in (lagged, white)]
+        assert_allclose(*slow, atol=0.01)
 
     def test_no_state_crosses_an_episode_or_an_environment(self):
         """A large steady push against a rate limit makes each action count the steps of its own episode."""

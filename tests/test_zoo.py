@@ -121,7 +121,7 @@ def test_a_wrong_config_names_the_cause(command, old, new, message):
 def test_shipped_entries_are_valid_and_use_no_wrapper(path):
     entries = yaml.safe_load(path.read_text())
     assert "default" in entries
-    for entry in entries.values():
+    for entry in map(dict, entries.values()):
         assert entry.pop("n_timesteps") > 0
         IRL(env=gym.make("Pendulum-v1"), **entry)
 
