@@ -57,9 +57,9 @@ def history(**options: float) -> Wrappers:
     return ({"benchmarks.wrappers.ActionHistory": options},)
 
 
-def irl(**changes: Any) -> Agent:
-    """The default method with the zoo entries that it ships."""
-    return Agent(IRL, ("sb3_irl", "irl"), changes)
+def bare(**changes: Any) -> Agent:
+    """The default method without its zoo entries."""
+    return Agent(IRL, None, changes)
 
 
 def rival(wrappers: Wrappers = (), **changes: Any) -> Agent:
@@ -73,7 +73,7 @@ CONTINUOUS_ONLY = {SAC, "stable_baselines3.DDPG", "stable_baselines3.TD3", "sb3_
 CONTINUOUS_ONLY |= {"sbx.SAC", "sbx.DDPG"}
 
 AGENTS = {
-    "irl": irl(),
+    "irl": Agent(IRL, ("sb3_irl", "irl")),
     "irl-paper": Agent(IRL, ("sb3_irl", "irl_paper")),
     "ddpg": peer("stable_baselines3.DDPG"),
     "a2c": peer("stable_baselines3.A2C"),
@@ -87,13 +87,19 @@ AGENTS = {
     "sbx-ddpg": peer("sbx.DDPG"),
     "sac-limited": peer(SAC, history(max_rate=7)),
     "sac-history": peer(SAC, history(length=4)),
-    "irl-smoothness-0": irl(smoothness=0),
-    "irl-smoothness-5": irl(smoothness=5),
-    "irl-no-increments": irl(policy="benchmarks.ablations.StatelessPolicy"),
+    "irl-bare": bare(),
+    "irl-smoothness-0": bare(smoothness=0),
+    "irl-smoothness-5": bare(smoothness=5),
+    "irl-no-increments": bare(policy="benchmarks.ablations.StatelessPolicy"),
     # The ESE reaches the policy through the generator residual alone, so this also ablates the residual.
-    "irl-no-ese": irl(terms={"collocation": 0, "likelihood": 0, "prediction": 0, "termination": 0}),
+    "irl-no-ese": bare(terms={"collocation": 0, "likelihood": 0, "prediction": 0, "termination": 0}),
     "sac-fair": rival(),
     "sac-gsde": rival(use_sde=True, train_freq=8, gradient_steps=8),
     "sac-filter": rival(({"rl_zoo3.wrappers.ActionSmoothingWrapper": {"smoothing_coef": 0.7}},)),
     "sac-penalty": rival(history(penalty=5)),
 }
+#: The defaults less one part: the increments, the rate cost, the ESE.
+ABLATIONS = "irl-no-increments", "irl-smoothness-0", "irl-no-ese"
+#: By rising smoothness. The default lies between the two.
+SWEEP = "irl-smoothness-0", "irl-smoothness-5"
+RIVALS = "sac-fair", "sac-gsde", "sac-filter", "sac-penalty"

@@ -7,17 +7,16 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from benchmarks.agents import AGENTS
-from benchmarks.tables import COMMON_STEPS, Results
+from benchmarks.agents import AGENTS, SWEEP
+from benchmarks.tables import Agents, Results, finals
 from benchmarks.tasks import find_task
 
-#: The default method, by rising smoothness.
-SWEEP = ("irl-smoothness-0", "irl", "irl-smoothness-5")
+COLOURS = ["black", *colormaps["tab10"](range(10)), *colormaps["tab20b"](range(0, 20, 4)), *colormaps["Set1"](range(8))]
 
 
 def _style(agent: str) -> dict[str, Any]:
     """Each agent keeps its colour across pictures; the default method is black."""
-    colour = "black" if agent == "irl" else colormaps["tab10"]((list(AGENTS).index(agent) - 1) % 10)
+    colour = COLOURS[list(AGENTS).index(agent) % len(COLOURS)]
     return {"color": colour, "label": agent, "linewidth": 2 if agent.startswith("irl") else 1.1}
 
 
@@ -57,21 +56,18 @@ def learning_curves(results: Results, tasks: list[str]) -> Figure:
     return _legend(figure)
 
 
-def trade_off(results: Results, task: str) -> Figure:
-    """Return against roughness at equal steps: a dot for each seed, and a square for their mean."""
-    figure, panels = _panels(2, 3.8)
-    finals = {
-        agent: pd.DataFrame(record.until(COMMON_STEPS).rows[-1] for record in records)
-        for agent, records in results[task].items()
-    }
-    sweep = pd.DataFrame(finals[agent].mean() for agent in SWEEP if agent in finals)
+def trade_off(task: str, agents: Agents) -> Figure:
+    """Return against roughness: a dot for each seed, a square for their mean, and a line through IRL's squares."""
+    figure, panels = _panels(2, 3.6)
+    ends = {agent: finals(records) for agent, records in agents.items()}
+    ours = [ends[agent].mean() for agent in (SWEEP[0], "irl", "irl-bare", *SWEEP[1:]) if agent in ends]
     for axes, phase in zip(panels, ("training", "evaluation"), strict=True):
         column = f"{phase}_roughness"
-        axes.plot(sweep[column], sweep["return"], color="black", linewidth=1)
-        for agent, final in finals.items():
-            axes.plot(final[column], final["return"], ".", color=_style(agent)["color"])
-            axes.plot(final[column].mean(), final["return"].mean(), "s", **_style(agent))
-        axes.set(title=f"{task}, step {COMMON_STEPS}", xlabel=f"roughness in {phase}", ylabel="return")
+        axes.plot([end[column] for end in ours], [end["return"] for end in ours], color="black", linewidth=1)
+        for agent, end in ends.items():
+            axes.plot(end[column], end["return"], ".", color=_style(agent)["color"])
+            axes.plot(end[column].mean(), end["return"].mean(), "s", **_style(agent))
+        axes.set(title=f"{task}, step {end['steps'].max():.0f}", xlabel=f"roughness in {phase}", ylabel="return", xlim=0)
     return _legend(figure)
 
 

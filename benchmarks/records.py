@@ -2,7 +2,7 @@
 
 import csv
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,8 @@ class Record:
 
     def until(self, steps: int) -> "Record":
         """The record as it stood after so many steps."""
-        return Record(self.run, self.notes, [row for row in self.rows if row["steps"] <= steps])
+        run = replace(self.run, steps=min(steps, self.run.steps))
+        return Record(run, self.notes, [row for row in self.rows if row["steps"] <= steps])
 
     def write(self, folder: Path) -> None:
         """Write under another name first, so that a kill leaves a whole file or none."""

@@ -8,10 +8,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from benchmarks import figures, tables
-from benchmarks.agents import AGENTS
+from benchmarks.agents import ABLATIONS, AGENTS, RIVALS, SWEEP
 from benchmarks.records import RESULTS, Record
-from benchmarks.suites import CLASSIC, LOCOMOTION, PENDULUM
+from benchmarks.suites import CLASSIC, HELD_OUT, LOCOMOTION, PENDULUM
 from benchmarks.tasks import TASKS, find_task
+
+#: Text, and pictures with their names.
+Page = Iterator[str | tuple[str, Figure]]
 
 INTRODUCTION = """# Results
 
@@ -27,7 +30,7 @@ STUDIES = {
     "frequency": ("A controller at another rate", lambda table: tables.by_seed(table, ["hertz"]), figures.frequency),
     "coverage": ("Coverage of the forecast's spread", lambda table: tables.by_seed(table, ["task", "horizon"], 2), None),
     "latency": ("Latency", tables.plain, figures.latency),
-    "throughput": ("Milliseconds a training step", tables.plain, None),
+    "throughput": ("Milliseconds a training step", tables.throughput, None),
     "floor": ("An update beside its matrix products", lambda table: tables.plain(table, 2), None),
     "startup": ("Start-up", tables.plain, None),
     "scaling": ("Memory and buffer size", tables.plain, None),
@@ -42,33 +45,55 @@ def load(folder: Path) -> tables.Results:
     return results
 
 
-def sections(folder: Path) -> Iterator[str | tuple[str, Figure]]:
-    """The page's text, and its pictures with their names."""
-    results = load(folder)
-    yield INTRODUCTION
+def _races(results: tables.Results) -> Page:
     if "irl" in results.get(PENDULUM, {}) and results[PENDULUM].keys() & {"sac", "sbx-sac"}:
         yield "## The race on Pendulum\n\nEach peer's figure over IRL's. A peer need only touch the goal; IRL must stay there."
         yield tables.race(results[PENDULUM])
         yield "race", figures.race(results, PENDULUM)
+    if tasks := [task for task in (*LOCOMOTION, *HELD_OUT) if results.get(task, {}).keys() >= {"irl", "sac"}]:
+        yield "## Bare defaults beside SAC on MuJoCo"
+        yield tables.against_sac({task: results[task] for task in tasks})
+
+
+def _task_table(task: str, agents: tables.Agents) -> Page:
+    goal = find_task(task).goal
+    yield f"### {task}" + (f" (goal {goal:g})" if goal is not None else "")
+    yield tables.learning(task, agents)
+
+
+def _learning(results: tables.Results) -> Page:
+    """Every task, without the agents that `_variants` shows."""
+    names = [name for name in AGENTS if name not in (*ABLATIONS, *SWEEP, *RIVALS)]
+    results = {task: {name: agents[name] for name in names if name in agents} for task, agents in results.items()}
     groups = {
         ("classic", "Classic control: the paper's Figure 3"): list(CLASSIC),
         ("hardware", "Training under a rate limit, a delay or a high rate"): [task for task in TASKS if task not in CLASSIC],
         ("locomotion", "Locomotion"): list(LOCOMOTION),
-        ("other", "Other tasks"): sorted(results.keys() - TASKS - set(LOCOMOTION)),
+        ("held-out", "Held-out tasks"): list(HELD_OUT),
+        ("other", "Other tasks"): sorted(results.keys() - TASKS - {*LOCOMOTION, *HELD_OUT}),
     }
     for (name, title), listed in groups.items():
-        if tasks := [task for task in listed if task in results]:
+        if tasks := [task for task in listed if results.get(task)]:
             yield f"## {title}"
             yield name, figures.learning_curves(results, tasks)
         for task in tasks:
-            goal = find_task(task).goal
-            yield f"### {task}" + (f" (goal {goal:g})" if goal is not None else "")
-            yield tables.learning(task, results[task])
-            if results[task].keys() >= set(figures.SWEEP):
-                yield f"trade-off-{task}", figures.trade_off(results, task)
-    if "irl" in results.get(PENDULUM, {}):
-        yield "## Action traces"
-        yield "traces", figures.traces(results, PENDULUM)
+            yield from _task_table(task, results[task])
+
+
+def _variants(results: tables.Results) -> Page:
+    if tasks := [task for task in sorted(results) if results[task].keys() & {*SWEEP, *RIVALS} - {*ABLATIONS}]:
+        yield "## Return against roughness"
+    for task in tasks:
+        agents = tables.beside_defaults(results[task], [*SWEEP, "sac", *RIVALS])
+        yield from _task_table(task, agents)
+        yield f"trade-off-{task}", figures.trade_off(task, agents)
+    if tasks := [task for task in sorted(results) if results[task].keys() & {*ABLATIONS}]:
+        yield "## Ablations"
+    for task in tasks:
+        yield from _task_table(task, tables.beside_defaults(results[task], [*ABLATIONS, "sac-fair"]))
+
+
+def _studies(folder: Path) -> Page:
     for name, (title, tabulate, draw) in STUDIES.items():
         if (path := folder / f"{name}.csv").exists():
             table = pd.read_csv(path)
@@ -77,6 +102,17 @@ def sections(folder: Path) -> Iterator[str | tuple[str, Figure]]:
                 yield name, draw(table)
             if tabulate:
                 yield tabulate(table)
+
+
+def sections(folder: Path) -> Page:
+    results = load(folder)
+    yield INTRODUCTION
+    for part in (_races, _learning, _variants):
+        yield from part(results)
+    if "irl" in results.get(PENDULUM, {}):
+        yield "## Action traces"
+        yield "traces", figures.traces(results, PENDULUM)
+    yield from _studies(folder)
 
 
 def write(results: Path, out: Path) -> None:

@@ -1,9 +1,12 @@
 """Which runs make up each benchmark, and their budgets in steps."""
 
+from benchmarks.agents import ABLATIONS, RIVALS, SWEEP
 from benchmarks.records import Run
 
 PENDULUM, MOUNTAIN_CAR, CART_POLE = CLASSIC = "Pendulum-v1", "MountainCarContinuous-v0", "CartPole-v1"
-LOCOMOTION = "Hopper-v4", "Walker2d-v4", "HalfCheetah-v4", "Ant-v4"
+HOPPER, WALKER, CHEETAH, ANT = LOCOMOTION = "Hopper-v4", "Walker2d-v4", "HalfCheetah-v4", "Ant-v4"
+#: Never used to choose a default. Tuning on one of these means replacing it here.
+HUMANOID, PUSHER = HELD_OUT = "Humanoid-v4", "Pusher-v4"
 
 
 def runs(task: str, seeds: int, budgets: dict[str, int]) -> list[Run]:
@@ -30,8 +33,20 @@ SUITES = {
         *runs("Pendulum-200Hz", 3, {"irl": 30_000, "sbx-sac": 30_000, "sbx-ddpg": 30_000}),
     ],
     "locomotion": [
-        *(run for task in LOCOMOTION[:2] for run in runs(task, 3, {"irl": 100_000})),
-        *(run for task in LOCOMOTION[2:] for run in runs(task, 3, {"irl": 50_000})),
+        *(run for task in LOCOMOTION for run in runs(task, 3, {"irl": 100_000}) + runs(task, 1, {"sac": 50_000})),
+        # On the other two, the zoo's entry is the bare defaults.
+        *(run for task in (WALKER, CHEETAH) for run in runs(task, 3, {"irl-bare": 50_000})),
+    ],
+    "smoothness": runs(HOPPER, 3, {"irl": 100_000} | dict.fromkeys(SWEEP + RIVALS, 50_000)),
+    "ablation": [
+        *runs(HOPPER, 3, {"irl": 100_000, "sac-fair": 50_000} | dict.fromkeys(ABLATIONS, 50_000)),
+        *runs(CHEETAH, 3, {"irl-bare": 50_000} | dict.fromkeys(ABLATIONS, 10_000)),
+        *runs(PENDULUM, 5, {"irl": 10_000} | dict.fromkeys(ABLATIONS, 1_500)),
+    ],
+    "held-out": [
+        *runs(HUMANOID, 3, {"irl": 50_000}),
+        *runs(PUSHER, 3, {"irl": 20_000}),
+        *runs(PUSHER, 1, {"sac": 20_000}),
     ],
     "quick": [
         run

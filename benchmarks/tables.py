@@ -11,8 +11,9 @@ from scipy.stats import trim_mean
 from benchmarks.records import Record
 from benchmarks.tasks import find_task
 
-#: For each task, for each agent, one record a seed.
-Results = dict[str, dict[str, list[Record]]]
+#: For each agent, one record a seed; and that for each task.
+Agents = dict[str, list[Record]]
+Results = dict[str, Agents]
 #: Where runs of different lengths are compared.
 COMMON_STEPS = 50_000
 NEVER = {"steps": math.inf, "seconds": math.inf}
@@ -47,7 +48,19 @@ def summary(values: list[float]) -> str:
     return f"{show(trim_mean(values, 0.25))} [{show(np.percentile(resampled, [2.5, 97.5]))}]"
 
 
-def learning(task: str, agents: dict[str, list[Record]]) -> str:
+def beside_defaults(agents: Agents, names: Iterable[str]) -> Agents:
+    """IRL's bare defaults, then those of `names` that ran, all cut to the shortest budget among them."""
+    defaults = "irl-bare" if "irl-bare" in agents else "irl"
+    chosen = {name: agents[name] for name in (defaults, *names) if name in agents}
+    steps = min(record.run.steps for records in chosen.values() for record in records)
+    return {name: [record.until(steps) for record in records] for name, records in chosen.items()}
+
+
+def finals(records: list[Record]) -> pd.DataFrame:
+    return pd.DataFrame(record.rows[-1] for record in records)
+
+
+def learning(task: str, agents: Agents) -> str:
     """One row for each agent, and on a task without a goal one more where a long run passed `COMMON_STEPS`."""
     rows, listed = [], []
     for agent, records in agents.items():
@@ -55,7 +68,7 @@ def learning(task: str, agents: dict[str, list[Record]]) -> str:
             listed.append((agent, [record.until(COMMON_STEPS) for record in records]))
         listed.append((agent, records))
     for agent, records in listed:
-        final = pd.DataFrame(record.rows[-1] for record in records)
+        final = finals(records)
         row = {"Agent": agent, "Budget": show(final["steps"].unique()), "Final return, by seed": show(final["return"])}
         row["IQM or mean"] = summary(list(final["return"]))
         if find_task(task).goal is None:
@@ -73,7 +86,19 @@ def learning(task: str, agents: dict[str, list[Record]]) -> str:
     return markdown(rows)
 
 
-def race(agents: dict[str, list[Record]]) -> str:
+def against_sac(results: Results) -> str:
+    """Means over seeds of the bare defaults and of SAC, at equal steps."""
+    rows = []
+    for task, agents in results.items():
+        ours, theirs = (finals(records).mean() for records in beside_defaults(agents, ["sac"]).values())
+        row = {"Task": task, "Steps": show(ours["steps"]), "Return: IRL, SAC": show([ours["return"], theirs["return"]])}
+        for column in ("training_roughness", "evaluation_roughness", "seconds"):
+            row[f"{column.replace('_', ' ').capitalize()}: SAC's over IRL's"] = f"{theirs[column] / ours[column]:.1f}x"
+        rows.append(row)
+    return markdown(rows)
+
+
+def race(agents: Agents) -> str:
     """Each peer's first touch of the goal, against IRL's solving for good."""
 
     def roughness(name: str, steps: float) -> float:
@@ -100,6 +125,10 @@ def by_seed(table: pd.DataFrame, keys: list[str], digits: int = 0) -> str:
         dict(zip(keys, values, strict=True)) | {f"{column}, by seed": show(group[column], digits) for column in columns}
         for values, group in table.groupby(keys, sort=False)
     )
+
+
+def throughput(table: pd.DataFrame) -> str:
+    return plain(table.assign(**{f"{peer} over irl": table[peer] / table["irl"] for peer in ("sac", "sbx-sac")}), 2)
 
 
 def plain(table: pd.DataFrame, digits: int = 1) -> str:

@@ -144,7 +144,7 @@ def throughput(models: Path) -> Rows:
         "Hopper": (1, hopper, 800, "MlpPolicy", [*peers, "irl-paper"]),
         "Hopper, 2 threads": (2, hopper, 800, "MlpPolicy", peers),
         "Hopper, 8 environments": (1, partial(make_vec_env, "Hopper-v4", 8), 800, "MlpPolicy", peers),
-        "Ant": (1, partial(gym.make, "Ant-v4"), 800, "MlpPolicy", peers),
+        **{name: (1, partial(gym.make, f"{name}-v4"), 800, "MlpPolicy", peers) for name in ("Walker2d", "HalfCheetah", "Ant")},
         "Dict of vectors": (1, partial(Noise, PAIR), 800, "MultiInputPolicy", peers),
         "64x64 images": (1, partial(Noise, IMAGE), 32, "CnnPolicy", ["irl", "sac"]),
     }
