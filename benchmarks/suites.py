@@ -44,7 +44,7 @@ SUITES = {
         *runs(PENDULUM, 5, {"irl": 10_000} | dict.fromkeys(ABLATIONS, 1_500)),
     ],
     "held-out": [
-        *runs(HUMANOID, 3, {"irl": 50_000}),
+        *runs(HUMANOID, 3, {"irl": 30_000}),
         *runs(PUSHER, 3, {"irl": 20_000}),
         *runs(PUSHER, 1, {"sac": 20_000}),
     ],

@@ -10,6 +10,9 @@ from torch import Tensor
 from sb3_irl.core.action_generator import wander
 from sb3_irl.policies import IRLPolicy, Observation
 
+#: `activity` is a mean over about this many transitions.
+ACTIVITY_MEMORY = 5_000
+
 
 class Exploration(NamedTuple):
     """How one step explores.
@@ -25,8 +28,8 @@ class Exploration(NamedTuple):
 class Collector:
     """Keeps apart from `predict`, so that an evaluation in the middle of an episode changes nothing."""
 
-    #: What a saved model needs to go on in the middle of an episode.
-    SAVED = ("memory", "starting")
+    #: What a saved model needs to go on where it stopped.
+    SAVED = ("memory", "starting", "activity")
 
     def __init__(self) -> None:
         self.memory = np.zeros((0, 0), np.float32)
@@ -34,6 +37,8 @@ class Collector:
         self.starting = np.ones(0, bool)
         self.noise = np.zeros((), np.float32)
         self.moved, self.n_moves = 0.0, 0
+        #: The recent mean of Δa².
+        self.activity = 0.0
 
     def reset(self, policy: IRLPolicy, n_envs: int) -> None:
         self.memory = np.zeros((n_envs, policy.law.memory_size), np.float32)
@@ -69,6 +74,8 @@ class Collector:
             command, effective = policy.actuator.command(latent), (sent[0] if law.delay else latent).numpy(force=True)
         self.memory = memory.numpy(force=True).copy()
         self.moved, self.n_moves = self.moved + float(np.abs(moves).sum()), self.n_moves + moves.size
+        excess = float(np.vdot(moves, moves)) / law.n_actions - len(moves) * self.activity
+        self.activity += excess / max(ACTIVITY_MEMORY, len(moves))
         return command, effective
 
     def pop_roughness(self) -> float:

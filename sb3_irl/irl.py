@@ -4,6 +4,7 @@ import inspect
 import io
 import math
 import warnings
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -303,19 +304,20 @@ class IRL(OffPolicyAlgorithm):
         tuned = isinstance(self.ent_coef, str)
         if not tuned:
             self.policy.networks.set_temperature(float(self.ent_coef))
-        return Settings(
+        settings = Settings(
             terms=pacing.weights(self) | ({} if tuned else {"temperature": 0.0}),
             h=self.h,
             gamma=pacing.discount(self),
             n_steps=self.n_steps,
             lagged=self.policy.law.lagged,
-            smoothness=pacing.grown(self, "smoothness", self.smoothness),
+            smoothness=self.smoothness,
             target_entropy=self.target_entropy,
             pessimism=self.pessimism,
             collocation_ratio=self.collocation_ratio * pacing.boost(self, "collocation_ratio"),
             lipschitz_bound=self.lipschitz_bound,
             scarcity=pacing.scarcity(self),
         )
+        return replace(settings, smoothness=pacing.smoothness(self, settings, self._collector.activity))
 
     def _updates_due(self, n_collected: int, finishing: bool) -> int:
         """Updates paced by `update_ratio` are saved up until they fill a round."""

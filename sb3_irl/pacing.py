@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from sb3_irl.core.settings import Settings
+
 #: The fewest and the most updates in a round.
 ROUNDS = 4, 16
 #: Wide observations gain nothing from long rounds, so a round's length times their size stays under this if it can.
@@ -13,6 +15,8 @@ ROUND_FEATURES = 2_000
 HEAD_START_STEPS, LIMITED_HEAD_START_STEPS = 1_000, 2_500
 #: The defaults that grow do so between these numbers of steps.
 GROWTH = 10_000, 50_000
+#: The default rate cost stops growing when it takes this share of a typical reward from the critic's targets.
+RATE_BUDGET = 0.3
 #: After a resume without its buffer, updates are back at their full pace once this many transitions have arrived.
 REFILL_STEPS = 5_000
 
@@ -31,10 +35,21 @@ def boost(model: Any, name: str) -> float:
     return 1 + (factor - 1) * scarcity(model)
 
 
-def grown(model: Any, name: str, value: float) -> float:
-    """The present size of a default that grows to `value`. Any other value is used as it is."""
-    final, first = model.head_start.get(name, (None, None))
-    return float(np.interp(model.experience, GROWTH, (first, final))) if value == final else value
+def _grown(model: Any, first: float, final: float) -> float:
+    return float(np.interp(model.experience, GROWTH, (first, final)))
+
+
+def smoothness(model: Any, settings: Settings, activity: float) -> float:
+    """The present weight of the rate cost, when the mean of Δa² is `activity`.
+
+    The default grows only as far as the task can afford. Past that, a fast gait is given up for standing still.
+    """
+    final, first = model.head_start.get("smoothness", (None, None))
+    if model.smoothness != final:
+        return model.smoothness
+    # A TD target spans all its decisions' rewards, and is charged for one decision.
+    affordable = RATE_BUDGET * settings.n_decisions * settings.h**2 / max(activity, 1e-12)
+    return min(_grown(model, first, final), max(first, affordable))
 
 
 def discount(model: Any) -> float:
@@ -42,7 +57,7 @@ def discount(model: Any) -> float:
     final, first = model.head_start.get("gamma", (None, None))
     if model.gamma != final or final == first:
         return model.gamma
-    return 1 - 1 / float(np.interp(model.experience, GROWTH, (1 / (1 - first), 1 / (1 - final))))
+    return 1 - 1 / _grown(model, 1 / (1 - first), 1 / (1 - final))
 
 
 def weights(model: Any) -> dict[str, float]:
@@ -51,7 +66,10 @@ def weights(model: Any) -> dict[str, float]:
     The likelihood alone fits what is easy to predict, which serves the first episodes best, but it writes contacts
     off as noise. The prediction error, which a forecast needs, therefore joins it later.
     """
-    return model.terms | {"prediction": grown(model, "prediction", model.terms["prediction"])}
+    final, first = model.head_start.get("prediction", (None, None))
+    if model.terms["prediction"] != final:
+        return model.terms
+    return model.terms | {"prediction": _grown(model, first, final)}
 
 
 def round_size(model: Any) -> int:

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 import tracemalloc
+from itertools import cycle
+from unittest.mock import Mock
 
 import gymnasium as gym
 import numpy as np
@@ -188,6 +190,19 @@ def test_only_the_default_smoothness_grows_with_experience(options, expected):
         model.train(gradient_steps=1, batch_size=8)
         used.append(model.logger.name_to_value["train/smoothness"])
     assert used == expected
+
+
+@pytest.mark.parametrize(("swing", "expected"), [(0.1, 3), (0.5, 0.3 / 0.5**2), (2, 0.5)])
+def test_the_default_smoothness_stops_growing_when_moves_cost_too_much(swing, expected, monkeypatch, tmp_path):
+    monkeypatch.setattr("sb3_irl.collector.ACTIVITY_MEMORY", 10)
+    sides = cycle([swing / 2, -swing / 2])
+    model = tiny(Sampled(length=200), learning_starts=100, warmup_std=0, warmup_correlation=0)
+    model.action_noise = Mock(side_effect=lambda: np.full(2, next(sides)))
+    model.learn(100).save(tmp_path / "model", exclude=["action_noise"])
+    loaded = IRL.load(tmp_path / "model", Sampled()).learn(0)
+    loaded.replay_buffer, loaded.experience = model.replay_buffer, 80_000
+    loaded.train(gradient_steps=1, batch_size=8)
+    assert loaded.logger.name_to_value["train/smoothness"] == pytest.approx(expected, rel=1e-3)
 
 
 def test_many_short_calls_learn_as_one_long_call():

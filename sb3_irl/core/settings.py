@@ -40,6 +40,11 @@ class Settings:
         return steps if steps > MOST_DECISIONS else 1
 
     @property
+    def n_decisions(self) -> int:
+        """How many decisions a TD target spans."""
+        return self.n_steps // self.stride
+
+    @property
     def span(self) -> float:
         """The time of one decision, in reference steps."""
         return self.stride * self.h

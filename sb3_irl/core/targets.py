@@ -76,7 +76,7 @@ class TargetMaker:
         Where the ESE is trusted, the last call's points walk on under a wandering action, in place of the
         replayed ones given here. That fills the gaps between the few paths that the plant has really taken.
         """
-        networks, n_decisions = self.networks, min(settings.n_steps // settings.stride, MOST_DECISIONS)
+        networks, n_decisions = self.networks, min(settings.n_decisions, MOST_DECISIONS)
         span = n_decisions * settings.span
         if self._walkers:
             rows = torch.arange(len(state), device=state.device) % len(self._walkers[0])
