@@ -6,7 +6,7 @@ from benchmarks.records import Run
 PENDULUM, MOUNTAIN_CAR, CART_POLE = CLASSIC = "Pendulum-v1", "MountainCarContinuous-v0", "CartPole-v1"
 HOPPER, WALKER, CHEETAH, ANT = LOCOMOTION = "Hopper-v4", "Walker2d-v4", "HalfCheetah-v4", "Ant-v4"
 #: Never used to choose a default. Tuning on one of these means replacing it here.
-HUMANOID, PUSHER = HELD_OUT = "Humanoid-v4", "Pusher-v4"
+HUMANOID, PUSHER = HELD_OUT = "Humanoid-v4", "Pusher-v5"
 
 
 def runs(task: str, seeds: int, budgets: dict[str, int]) -> list[Run]:
