@@ -93,7 +93,7 @@ def against_sac(results: Results) -> str:
         ours, theirs = (finals(records).mean() for records in beside_defaults(agents, ["sac"]).values())
         row = {"Task": task, "Steps": show(ours["steps"]), "Return: IRL, SAC": show([ours["return"], theirs["return"]])}
         for column in ("training_roughness", "evaluation_roughness", "seconds"):
-            row[f"{column.replace('_', ' ').capitalize()}: SAC's over IRL's"] = f"{theirs[column] / ours[column]:.1f}x"
+            row[f"{column.replace('_', ' ').capitalize()}: SAC's over IRL's"] = f"{theirs[column] / ours[column]:.2f}x"
         rows.append(row)
     return markdown(rows)
 
