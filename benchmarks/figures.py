@@ -11,12 +11,10 @@ from benchmarks.agents import AGENTS, SWEEP
 from benchmarks.tables import Agents, Results, finals
 from benchmarks.tasks import find_task
 
-COLOURS = ["black", *colormaps["tab10"](range(10)), *colormaps["tab20b"](range(0, 20, 4)), *colormaps["Set1"](range(8))]
-
 
 def _style(agent: str) -> dict[str, Any]:
     """Each agent keeps its colour across pictures; the default method is black."""
-    colour = COLOURS[list(AGENTS).index(agent) % len(COLOURS)]
+    colour = "black" if agent == "irl" else colormaps["tab10"]((list(AGENTS).index(agent) - 1) % 10)
     return {"color": colour, "label": agent, "linewidth": 2 if agent.startswith("irl") else 1.1}
 
 
@@ -64,9 +62,10 @@ def trade_off(task: str, agents: Agents) -> Figure:
     for axes, phase in zip(panels, ("training", "evaluation"), strict=True):
         column = f"{phase}_roughness"
         axes.plot([end[column] for end in ours], [end["return"] for end in ours], color="black", linewidth=1)
-        for agent, end in ends.items():
-            axes.plot(end[column], end["return"], ".", color=_style(agent)["color"])
-            axes.plot(end[column].mean(), end["return"].mean(), "s", **_style(agent))
+        for index, (agent, end) in enumerate(ends.items()):
+            colour = f"C{index - 1}" if index else "black"  # `_style` would repeat a colour among so many
+            axes.plot(end[column], end["return"], ".", color=colour)
+            axes.plot(end[column].mean(), end["return"].mean(), "s", color=colour, label=agent, clip_on=False)
         axes.set(title=f"{task}, step {end['steps'].max():.0f}", xlabel=f"roughness in {phase}", ylabel="return", xlim=0)
     return _legend(figure)
 
