@@ -1,7 +1,5 @@
 """Exploration: the actions sent during `learn`, from a memory and a noise source of their own."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from stable_baselines3.common.noise import ActionNoise
@@ -12,17 +10,6 @@ from sb3_irl.policies import IRLPolicy, Observation
 
 #: `activity` is a mean over about this many transitions.
 ACTIVITY_MEMORY = 5_000
-
-
-class Exploration(NamedTuple):
-    """How one step explores.
-
-    :param correlation: between successive steps, of the warm-up's path or else of the policy's noise
-    :param warmup_std: follow a random path with this spread; None follows the policy
-    """
-
-    correlation: float
-    warmup_std: float | None = None
 
 
 class Collector:
@@ -50,12 +37,20 @@ class Collector:
         self.starting = dones.astype(bool)
 
     def act(
-        self, policy: IRLPolicy, observation: Observation, exploration: Exploration, action_noise: ActionNoise | None
+        self,
+        policy: IRLPolicy,
+        observation: Observation,
+        correlation: float,
+        warmup_std: float | None,
+        action_noise: ActionNoise | None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The actions to send, and the latent actions that take effect in this step."""
+        """The actions to send, and the latent actions that take effect in this step.
+
+        :param correlation: between successive steps, of the warm-up's path or else of the policy's noise
+        :param warmup_std: follow a random path with this spread; None follows the policy
+        """
         batch, n_envs, _ = policy.read(observation)
         law, device = policy.law, policy.device
-        correlation, warmup_std = exploration
         white = self.random.standard_normal((n_envs, law.n_actions), np.float32)
         # A lag of unit gain keeps the slow part of the noise, which moves the plant, and drops the part that only shakes it.
         self.noise = correlation * self.noise + (1 - correlation) * white

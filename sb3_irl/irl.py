@@ -27,7 +27,7 @@ from stable_baselines3.common.vec_env import VecTransposeImage, unwrap_vec_wrapp
 from sb3_irl import batches, buffers, normalization, options, pacing
 from sb3_irl.actuator import action_bounds
 from sb3_irl.checks import refuse_unknown, require_finite_step
-from sb3_irl.collector import Collector, Exploration
+from sb3_irl.collector import Collector
 from sb3_irl.controller import Controller
 from sb3_irl.core.learner import Learner
 from sb3_irl.core.settings import Settings
@@ -371,11 +371,9 @@ class IRL(OffPolicyAlgorithm):
     ) -> tuple[np.ndarray, np.ndarray]:
         assert self._last_obs is not None
         self._open_step()
-        if self.experience < learning_starts:
-            exploration = Exploration(self.warmup_correlation**self.h, self.warmup_std)
-        else:
-            exploration = Exploration(self.noise_correlation**self.h)
-        return self._collector.act(self.policy, self._last_obs, exploration, action_noise)
+        warming = self.experience < learning_starts
+        correlation, std = (self.warmup_correlation, self.warmup_std) if warming else (self.noise_correlation, None)
+        return self._collector.act(self.policy, self._last_obs, correlation**self.h, std, action_noise)
 
     def _store_transition(
         self,
