@@ -1,4 +1,4 @@
-"""The contestants: each is a zoo config plus stated changes."""
+"""The contestants: each is a zoo config or an algorithm's defaults, plus stated changes."""
 
 from dataclasses import dataclass, field
 from importlib.resources import files
@@ -33,14 +33,16 @@ class Agent:
         settings, wrappers = {"policy": "MlpPolicy"}, self.wrappers
         if self.config:
             package, name = self.config
-            entries = yaml.safe_load((files(package) / "hyperparams" / f"{name}.yml").read_text())
+            entries = yaml.safe_load((files(package) / "hyperparams" / f"{name}.yml").read_text(encoding="utf-8"))
             settings = entries.get(task.env_id) or entries.get("default") or entries["Pendulum-v1"]
         entry: dict[str, Any] = {**settings}
         if self.algo == IRL:
             entry |= task.irl
-        elif entry.get("learning_starts", 0) > LONGEST_WARMUP:
+        else:
+            entry |= task.peers
+        if self.algo != IRL and entry.get("learning_starts", 0) > LONGEST_WARMUP:
             entry["learning_starts"] = LONGEST_WARMUP
-        if self.algo in CONTINUOUS_ONLY and isinstance(gym.make(task.env_id).action_space, gym.spaces.Discrete):
+        if self.algo in CONTINUOUS_ONLY and isinstance(task.make().action_space, gym.spaces.Discrete):
             wrappers = ("benchmarks.wrappers.SignAction", *wrappers)
         if task.speedup != 1:
             entry["gamma"] = entry.get("gamma", 0.99) ** (1 / task.speedup)
@@ -58,11 +60,11 @@ def history(**options: float) -> Wrappers:
 
 
 def bare(**changes: Any) -> Agent:
-    """The default method without its zoo entries."""
+    """`IRL("MlpPolicy", env)`, with no zoo entry."""
     return Agent(IRL, None, changes)
 
 
-def rival(wrappers: Wrappers = (), **changes: Any) -> Agent:
+def matched(wrappers: Wrappers = (), **changes: Any) -> Agent:
     """SB3's SAC with what IRL uses on Hopper: its widths, rates, batch, n-step targets, warm-up and normalisation."""
     settings = {"learning_rate": 1e-3, "tau": 0.02, "batch_size": 96, "n_steps": 3, "learning_starts": 750, "normalize": True}
     return Agent(SAC, None, settings | {"policy_kwargs": {"net_arch": [128, 128]}} | changes, wrappers)
@@ -70,11 +72,14 @@ def rival(wrappers: Wrappers = (), **changes: Any) -> Agent:
 
 IRL, SAC = "sb3_irl.IRL", "stable_baselines3.SAC"
 CONTINUOUS_ONLY = {SAC, "stable_baselines3.DDPG", "stable_baselines3.TD3", "sb3_contrib.TQC", "sb3_contrib.CrossQ"}
-CONTINUOUS_ONLY |= {"sbx.SAC", "sbx.DDPG"}
+CONTINUOUS_ONLY |= {"sbx.SAC", "sbx.DDPG", "benchmarks.rival.CategoricalSAC"}
+IDLE, RIVAL = "idle", "sac-categorical"
 
 AGENTS = {
-    "irl": Agent(IRL, ("sb3_irl", "irl")),
-    "irl-paper": Agent(IRL, ("sb3_irl", "irl_paper")),
+    IDLE: Agent("benchmarks.idle.Idle", None),
+    "irl": bare(),
+    "irl-paper": bare(preset="paper"),
+    RIVAL: Agent("benchmarks.rival.CategoricalSAC", None),
     "ddpg": peer("stable_baselines3.DDPG"),
     "a2c": peer("stable_baselines3.A2C"),
     "ppo": peer("stable_baselines3.PPO"),
@@ -87,16 +92,15 @@ AGENTS = {
     "sbx-ddpg": peer("sbx.DDPG"),
     "sac-limited": peer(SAC, history(max_rate=7)),
     "sac-history": peer(SAC, history(length=4)),
-    "irl-bare": bare(),
     "irl-smoothness-0": bare(smoothness=0),
     "irl-smoothness-5": bare(smoothness=5),
     "irl-no-increments": bare(policy="benchmarks.ablations.StatelessPolicy"),
     # The ESE reaches the policy through the generator residual alone, so this also ablates the residual.
     "irl-no-ese": bare(terms={"collocation": 0, "likelihood": 0, "prediction": 0, "termination": 0}),
-    "sac-fair": rival(),
-    "sac-gsde": rival(use_sde=True, train_freq=8, gradient_steps=8),
-    "sac-filter": rival(({"rl_zoo3.wrappers.ActionSmoothingWrapper": {"smoothing_coef": 0.7}},)),
-    "sac-penalty": rival(history(penalty=5)),
+    "sac-fair": matched(),
+    "sac-gsde": matched(use_sde=True, train_freq=8, gradient_steps=8),
+    "sac-filter": matched(({"rl_zoo3.wrappers.ActionSmoothingWrapper": {"smoothing_coef": 0.7}},)),
+    "sac-penalty": matched(history(penalty=5)),
 }
 #: The defaults less one part: the increments, the rate cost, the ESE.
 ABLATIONS = "irl-no-increments", "irl-smoothness-0", "irl-no-ese"

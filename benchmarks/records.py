@@ -1,6 +1,7 @@
 """The result file: a few `# name: JSON` lines, then one CSV row for each evaluation."""
 
 import csv
+import io
 import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -29,25 +30,26 @@ class Record:
     notes: dict[str, Any]
     rows: list[dict[str, float]]
 
-    def until(self, steps: int) -> "Record":
+    def until(self, steps: int) -> Record:
         """The record as it stood after so many steps."""
         run = replace(self.run, steps=min(steps, self.run.steps))
         return Record(run, self.notes, [row for row in self.rows if row["steps"] <= steps])
 
     def write(self, folder: Path) -> None:
-        """Write under another name first, so that a kill leaves a whole file or none."""
-        draft = self.run.path(folder, ".part")
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("w", newline="") as file:
-            for name, value in {"run": asdict(self.run), **self.notes}.items():
-                file.write(f"# {name}: {json.dumps(value, separators=(',', ':'))}\n")
-            writer = csv.DictWriter(file, list(self.rows[0]), lineterminator="\n")
-            writer.writeheader()
-            writer.writerows({name: round(value, 4) for name, value in row.items()} for row in self.rows)
-        draft.replace(self.run.path(folder))
+        """A kill leaves a whole file or none."""
+        from sb3_irl.persistence import atomic_file  # not at the top: planning runs needs no torch
+
+        text = io.StringIO()
+        for name, value in {"run": asdict(self.run), **self.notes}.items():
+            text.write(f"# {name}: {json.dumps(value, separators=(',', ':'))}\n")
+        writer = csv.DictWriter(text, list(self.rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({name: round(value, 4) for name, value in row.items()} for row in self.rows)
+        with atomic_file(self.run.path(folder)) as file:
+            file.write(text.getvalue().encode())
 
     @classmethod
-    def read(cls, path: Path) -> "Record":
+    def read(cls, path: Path) -> Record:
         lines = path.read_text().splitlines()
         pairs = (line[2:].split(": ", 1) for line in lines if line.startswith("#"))
         notes = {name: json.loads(value) for name, value in pairs}

@@ -7,19 +7,20 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from benchmarks import figures, tables
-from benchmarks.agents import ABLATIONS, AGENTS, RIVALS, SWEEP
+from benchmarks import figures, leaders, tables
+from benchmarks.agents import ABLATIONS, AGENTS, IDLE, RIVAL, RIVALS, SWEEP
 from benchmarks.records import RESULTS, Record
-from benchmarks.suites import CLASSIC, HELD_OUT, LOCOMOTION, PENDULUM
-from benchmarks.tasks import TASKS, find_task
+from benchmarks.suites import CLASSIC, CONTROL_SUITE, HARDWARE, HELD_OUT, LOCOMOTION, PENDULUM
+from benchmarks.tasks import find_task
 
 #: Text, and pictures with their names.
-Page = Iterator[str | tuple[str, Figure]]
+type Page = Iterator[str | tuple[str, Figure]]
 
 INTRODUCTION = """# Results
 
 Written by `python -m benchmarks.report` from the result files; `benchmarks.md` gives the method.
-Curves show the mean and one standard deviation over seeds, and dotted lines the goal. In tables, "solved" is the
+`irl` is the bare defaults, `idle` the action nearest zero, and `sac-categorical` a small SAC with a normalised,
+categorical critic. Curves show the mean and one standard deviation over seeds. In tables, "solved" is the
 first evaluation after which none misses the goal and "first touch" the first that meets it; both are medians over
 seeds, in steps and in seconds. A dash is never, within the budget. Brackets hold a 95% bootstrap interval."""
 
@@ -45,14 +46,24 @@ def load(folder: Path) -> tables.Results:
     return results
 
 
-def _races(results: tables.Results) -> Page:
-    if "irl" in results.get(PENDULUM, {}) and results[PENDULUM].keys() & {"sac", "sbx-sac"}:
-        yield "## The race on Pendulum\n\nEach peer's figure over IRL's. A peer need only touch the goal; IRL must stay there."
-        yield tables.race(results[PENDULUM])
-        yield "race", figures.race(results, PENDULUM)
-    if tasks := [task for task in (*LOCOMOTION, *HELD_OUT) if results.get(task, {}).keys() >= {"irl", "sac"}]:
-        yield "## Bare defaults beside SAC on MuJoCo"
-        yield tables.against_sac({task: results[task] for task in tasks})
+def _leaders(results: tables.Results) -> Page:
+    for title, tabulate in {
+        "DeepMind Control, at 50,000 decisions": leaders.control_suite,
+        "MuJoCo, at 50,000 steps": leaders.mujoco,
+        "MuJoCo, at 300,000 steps": leaders.long_runs,
+    }.items():
+        if table := tabulate(results):
+            yield f"## {title}"
+            yield table
+
+
+def _race(results: tables.Results) -> Page:
+    agents = results.get(PENDULUM, {})
+    if "irl" in agents and tables.contenders(agents):
+        yield "## The race on Pendulum"
+        yield "Every peer that gets there, with its figures over IRL's. A peer need only touch the goal; IRL must stay."
+        yield tables.race(agents)
+        yield "race", figures.race(PENDULUM, agents)
 
 
 def _task_table(task: str, agents: tables.Agents) -> Page:
@@ -62,20 +73,22 @@ def _task_table(task: str, agents: tables.Agents) -> Page:
 
 
 def _learning(results: tables.Results) -> Page:
-    """Every task, without the agents that `_variants` shows."""
+    """Every task on which something was trained, without the agents that `_variants` shows."""
     names = [name for name in AGENTS if name not in (*ABLATIONS, *SWEEP, *RIVALS)]
     results = {task: {name: agents[name] for name in names if name in agents} for task, agents in results.items()}
+    trained = {task for task, agents in results.items() if agents.keys() - {IDLE}}
     groups = {
-        ("classic", "Classic control: the paper's Figure 3"): list(CLASSIC),
-        ("hardware", "Training under a rate limit, a delay or a high rate"): [task for task in TASKS if task not in CLASSIC],
-        ("locomotion", "Locomotion"): list(LOCOMOTION),
-        ("held-out", "Held-out tasks"): list(HELD_OUT),
-        ("other", "Other tasks"): sorted(results.keys() - TASKS - {*LOCOMOTION, *HELD_OUT}),
+        ("control-suite", "DeepMind Control, task by task"): CONTROL_SUITE,
+        ("locomotion", "Locomotion"): LOCOMOTION,
+        ("classic", "Classic control: the paper's Figure 3"): CLASSIC,
+        ("hardware", "Training under a rate limit, a delay or a high rate"): HARDWARE,
+        ("held-out", "Held-out tasks"): HELD_OUT,
     }
-    for (name, title), listed in groups.items():
-        if tasks := [task for task in listed if results.get(task)]:
+    others = sorted(trained.difference(*groups.values()))
+    for (name, title), listed in (*groups.items(), (("other", "Other tasks"), others)):
+        if tasks := [task for task in listed if task in trained]:
             yield f"## {title}"
-            yield name, figures.learning_curves(results, tasks)
+            yield name, (figures.one_against_one if listed is CLASSIC else figures.learning_curves)(results, tasks)
         for task in tasks:
             yield from _task_table(task, results[task])
 
@@ -84,13 +97,13 @@ def _variants(results: tables.Results) -> Page:
     if tasks := [task for task in sorted(results) if results[task].keys() & {*SWEEP, *RIVALS} - {*ABLATIONS}]:
         yield "## Return against roughness"
     for task in tasks:
-        agents = tables.beside_defaults(results[task], [*SWEEP, "sac", *RIVALS])
+        agents = tables.beside_defaults(results[task], [*SWEEP, RIVAL, "sac", *RIVALS])
         yield from _task_table(task, agents)
         yield f"trade-off-{task}", figures.trade_off(task, agents)
     if tasks := [task for task in sorted(results) if results[task].keys() & {*ABLATIONS}]:
         yield "## Ablations"
     for task in tasks:
-        yield from _task_table(task, tables.beside_defaults(results[task], [*ABLATIONS, "sac-fair"]))
+        yield from _task_table(task, tables.beside_defaults(results[task], [*ABLATIONS, RIVAL, "sac-fair"]))
 
 
 def _studies(folder: Path) -> Page:
@@ -107,7 +120,7 @@ def _studies(folder: Path) -> Page:
 def sections(folder: Path) -> Page:
     results = load(folder)
     yield INTRODUCTION
-    for part in (_races, _learning, _variants):
+    for part in (_leaders, _race, _learning, _variants):
         yield from part(results)
     if "irl" in results.get(PENDULUM, {}):
         yield "## Action traces"

@@ -1,26 +1,68 @@
 """Which runs make up each benchmark, and their budgets in steps."""
 
-from benchmarks.agents import ABLATIONS, RIVALS, SWEEP
+from benchmarks.agents import ABLATIONS, IDLE, RIVAL, RIVALS, SWEEP
 from benchmarks.records import Run
 
 PENDULUM, MOUNTAIN_CAR, CART_POLE = CLASSIC = "Pendulum-v1", "MountainCarContinuous-v0", "CartPole-v1"
-HOPPER, WALKER, CHEETAH, ANT = LOCOMOTION = "Hopper-v4", "Walker2d-v4", "HalfCheetah-v4", "Ant-v4"
+HARDWARE = "Pendulum-100Hz", "Pendulum-200Hz", "Pendulum-rate7", "Pendulum-delay4"
+HOPPER, WALKER, CHEETAH, ANT, HUMANOID = LOCOMOTION = "Hopper-v4", "Walker2d-v4", "HalfCheetah-v4", "Ant-v4", "Humanoid-v4"
+CONTROL_SUITE = (
+    "dmc-pendulum-swingup",
+    "dmc-cartpole-swingup_sparse",
+    "dmc-finger-turn_hard",
+    "dmc-finger-spin",
+    "dmc-reacher-hard",
+    "dmc-fish-swim",
+    "dmc-cheetah-run",
+    "dmc-walker-walk",
+    "dmc-walker-run",
+    "dmc-quadruped-walk",
+)
+LUNAR_LANDER, MOTOR = "LunarLanderContinuous-v3", "motor-currents"
 #: Never used to choose a default. Tuning on one of these means replacing it here.
-HUMANOID, PUSHER = HELD_OUT = "Humanoid-v4", "Pusher-v5"
+(PUSHER,) = HELD_OUT = ("Pusher-v5",)
+#: Where the published results are compared, and the length of a long run.
+COMMON_STEPS, LONG_STEPS = 50_000, 300_000
 
 
 def runs(task: str, seeds: int, budgets: dict[str, int]) -> list[Run]:
-    """Seeds count from 0. The defaults were tuned on seeds from 100 up."""
-    return [Run(task, agent, seed, steps) for agent, steps in budgets.items() for seed in range(seeds)]
+    """These agents and the idle one. Seeds count from 0; the defaults were tuned on seeds from 100 up."""
+    return [
+        Run(task, IDLE, 0, 0),
+        *(Run(task, agent, seed, steps) for agent, steps in budgets.items() for seed in range(seeds)),
+    ]
+
+
+def duels(budgets: dict[str, int]) -> list[Run]:
+    """On each task, three seeds of the defaults and one of the rival. Every task's first seed comes first."""
+    listed = (run for task, steps in budgets.items() for run in runs(task, 3, {"irl": steps}) + runs(task, 1, {RIVAL: steps}))
+    return sorted(listed, key=lambda run: run.seed)
+
+
+def distinct(listed: list[Run]) -> list[Run]:
+    """One run for each result file: a long run serves for a shorter one, and the idle agent takes no steps."""
+    longest: dict[tuple[str, str, int], int] = {}
+    for run in listed:
+        key, steps = ((run.task, IDLE, 0), 0) if run.agent == IDLE else ((run.task, run.agent, run.seed), run.steps)
+        longest[key] = max(steps, longest.get(key, 0))
+    return [Run(*key, steps) for key, steps in longest.items()]
 
 
 SUITES = {
-    "race": runs(PENDULUM, 10, {"irl": 10_000}) + runs(PENDULUM, 5, {"sac": 6_000, "sbx-sac": 6_000}),
+    "control-suite": duels(dict.fromkeys(CONTROL_SUITE, COMMON_STEPS)),
+    "locomotion": duels(dict.fromkeys(LOCOMOTION, COMMON_STEPS)),
+    "long": [run for task in (WALKER, ANT) for run in runs(task, 1, {"irl": LONG_STEPS})],
+    "other": duels({MOUNTAIN_CAR: 20_000, LUNAR_LANDER: COMMON_STEPS, MOTOR: 15_000}),
+    "race": [
+        *runs(PENDULUM, 10, {"irl": 10_000}),
+        *runs(PENDULUM, 5, {"sac": 6_000, "sbx-sac": 6_000}),
+        *runs(PENDULUM, 3, {"crossq": 6_000, RIVAL: 6_000}),
+    ],
     "paper": [
         *runs(PENDULUM, 5, {"irl": 10_000, "irl-paper": 30_000, "ddpg": 7_000, "sac": 6_000}),
         *runs(PENDULUM, 5, {"a2c": 60_000, "ppo": 100_000, "trpo": 100_000}),
         *runs(PENDULUM, 3, {"td3": 6_000, "tqc": 6_000, "crossq": 6_000}),
-        *runs(MOUNTAIN_CAR, 5, {"irl": 10_000, "irl-paper": 10_000, "ddpg": 10_000}),
+        *runs(MOUNTAIN_CAR, 5, {"irl": 20_000, "irl-paper": 10_000, "ddpg": 10_000}),
         *runs(MOUNTAIN_CAR, 5, {"a2c": 100_000, "ppo": 20_000, "trpo": 40_000}),
         *runs(CART_POLE, 5, {"irl": 20_000, "irl-paper": 20_000, "ddpg": 10_000}),
         *runs(CART_POLE, 5, {"a2c": 40_000, "ppo": 40_000, "trpo": 40_000}),
@@ -32,19 +74,13 @@ SUITES = {
         *runs("Pendulum-100Hz", 3, {"irl": 15_000, "sbx-sac": 15_000, "sbx-ddpg": 15_000}),
         *runs("Pendulum-200Hz", 3, {"irl": 30_000, "sbx-sac": 30_000, "sbx-ddpg": 30_000}),
     ],
-    "locomotion": [
-        *(run for task in LOCOMOTION for run in runs(task, 3, {"irl": 100_000}) + runs(task, 1, {"sac": 50_000})),
-        # On the other two, the zoo's entry is the bare defaults.
-        *(run for task in (WALKER, CHEETAH) for run in runs(task, 3, {"irl-bare": 50_000})),
-    ],
-    "smoothness": runs(HOPPER, 3, {"irl": 100_000} | dict.fromkeys(SWEEP + RIVALS, 50_000)),
+    "smoothness": runs(HOPPER, 3, dict.fromkeys(("irl", *SWEEP, *RIVALS), COMMON_STEPS)),
     "ablation": [
-        *runs(HOPPER, 3, {"irl": 100_000, "sac-fair": 50_000} | dict.fromkeys(ABLATIONS, 50_000)),
-        *runs(CHEETAH, 3, {"irl-bare": 50_000} | dict.fromkeys(ABLATIONS, 10_000)),
+        *runs(HOPPER, 3, dict.fromkeys(("irl", "sac-fair", *ABLATIONS), COMMON_STEPS)),
+        *runs(CHEETAH, 3, dict.fromkeys(("irl", *ABLATIONS), COMMON_STEPS)),
         *runs(PENDULUM, 5, {"irl": 10_000} | dict.fromkeys(ABLATIONS, 1_500)),
     ],
     "held-out": [
-        *runs(HUMANOID, 3, {"irl": 30_000}),
         *runs(PUSHER, 3, {"irl": 20_000}),
         *runs(PUSHER, 1, {"sac": 20_000}),
     ],

@@ -2,27 +2,29 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import trim_mean
+from scipy.stats import bootstrap, trim_mean
 
+from benchmarks.agents import IDLE
 from benchmarks.records import Record
-from benchmarks.tasks import find_task
+from benchmarks.suites import COMMON_STEPS
+from benchmarks.tasks import Task, find_task
 
 #: For each agent, one record a seed; and that for each task.
-Agents = dict[str, list[Record]]
-Results = dict[str, Agents]
-#: Where runs of different lengths are compared.
-COMMON_STEPS = 50_000
+type Agents = dict[str, list[Record]]
+type Results = dict[str, Agents]
+#: Where roughness is compared in the race: IRL has solved the task by then.
+EARLY_STEPS = 1_500
 NEVER = {"steps": math.inf, "seconds": math.inf}
 
 
 def markdown(rows: Iterable[dict[str, Any]]) -> str:
-    table = list(rows)
-    lines = [table[0], ["---"] * len(table[0]), *(row.values() for row in table)]
-    return "\n".join("| " + " | ".join(str(cell).replace("|", "\\|") for cell in line) + " |" for line in lines)
+    table = pd.DataFrame(rows, dtype=object).fillna("").map(lambda cell: str(cell).replace("|", "\\|"))
+    return table.to_markdown(index=False, disable_numparse=True)
 
 
 def show(values: Any, digits: int = 0) -> str:
@@ -44,16 +46,17 @@ def summary(values: list[float]) -> str:
     """The interquartile mean with a 95% bootstrap interval; under five seeds, the mean."""
     if len(values) < 5:
         return show(np.mean(values))
-    resampled = trim_mean(np.random.default_rng(0).choice(values, (2_000, len(values))), 0.25, axis=1)
-    return f"{show(trim_mean(values, 0.25))} [{show(np.percentile(resampled, [2.5, 97.5]))}]"
+    middle = partial(trim_mean, proportiontocut=0.25)
+    interval = bootstrap([values], middle, n_resamples=2_000, method="percentile", rng=0).confidence_interval
+    return f"{show(middle(values))} [{show(interval)}]"
 
 
 def beside_defaults(agents: Agents, names: Iterable[str]) -> Agents:
-    """IRL's bare defaults, then those of `names` that ran, all cut to the shortest budget among them."""
-    defaults = "irl-bare" if "irl-bare" in agents else "irl"
-    chosen = {name: agents[name] for name in (defaults, *names) if name in agents}
-    steps = min(record.run.steps for records in chosen.values() for record in records)
-    return {name: [record.until(steps) for record in records] for name, records in chosen.items()}
+    """The idle agent, IRL and those of `names` that ran, cut to the shortest budget among those that train."""
+    chosen = {name: agents[name] for name in (IDLE, "irl", *names) if name in agents}
+    steps = min(record.run.steps for name, records in chosen.items() if name != IDLE for record in records)
+    cut = {name: [record.until(steps) for record in records] for name, records in chosen.items()}
+    return {name: kept for name, records in cut.items() if (kept := [record for record in records if record.rows])}
 
 
 def finals(records: list[Record]) -> pd.DataFrame:
@@ -61,59 +64,58 @@ def finals(records: list[Record]) -> pd.DataFrame:
 
 
 def learning(task: str, agents: Agents) -> str:
-    """One row for each agent, and on a task without a goal one more where a long run passed `COMMON_STEPS`."""
-    rows, listed = [], []
+    """One row for each agent, and on a task without a goal one more for the seeds that went on past `COMMON_STEPS`."""
+    plant, listed = find_task(task), []
     for agent, records in agents.items():
-        if find_task(task).goal is None and records[0].run.steps > COMMON_STEPS:
-            listed.append((agent, [record.until(COMMON_STEPS) for record in records]))
-        listed.append((agent, records))
-    for agent, records in listed:
-        final = finals(records)
-        row = {"Agent": agent, "Budget": show(final["steps"].unique()), "Final return, by seed": show(final["return"])}
-        row["IQM or mean"] = summary(list(final["return"]))
-        if find_task(task).goal is None:
-            row["Seconds"] = show(final["seconds"].median())
-        else:
-            row["Solved at step, by seed"] = show([reached(record, True)["steps"] for record in records])
-            for name, for_good in {"Solved": True, "First touch": False}.items():
-                row[f"{name}: step / s"] = (
-                    f"{show(median(records, 'steps', for_good))} / {show(median(records, 'seconds', for_good), 1)}"
-                )
-        row["Roughness: training / evaluation"] = " / ".join(
-            show(final[f"{name}_roughness"].mean(), 2) for name in ("training", "evaluation")
-        )
-        rows.append(row)
-    return markdown(rows)
+        longer = [record for record in records if plant.goal is None and record.run.steps > COMMON_STEPS]
+        early = [record.until(COMMON_STEPS) for record in records] if longer else records
+        listed += [(agent, [record for record in early if record.rows]), (agent, longer)]
+    return markdown(_learning_row(plant, agent, records) for agent, records in listed if records)
 
 
-def against_sac(results: Results) -> str:
-    """Means over seeds of the bare defaults and of SAC, at equal steps."""
-    rows = []
-    for task, agents in results.items():
-        ours, theirs = (finals(records).mean() for records in beside_defaults(agents, ["sac"]).values())
-        row = {"Task": task, "Steps": show(ours["steps"]), "Return: IRL, SAC": show([ours["return"], theirs["return"]])}
-        for column in ("training_roughness", "evaluation_roughness", "seconds"):
-            row[f"{column.replace('_', ' ').capitalize()}: SAC's over IRL's"] = f"{theirs[column] / ours[column]:.2f}x"
-        rows.append(row)
-    return markdown(rows)
+def _learning_row(task: Task, agent: str, records: list[Record]) -> dict[str, str]:
+    final = finals(records)
+
+    def phases(name: str, digits: int) -> str:
+        """The idle agent has no training."""
+        columns = (f"{phase}_{name}" for phase in ("training", "evaluation"))
+        return " / ".join(show(final[column].mean(), digits) if column in final else "–" for column in columns)
+
+    row = {"Agent": agent, "Budget": show(final["steps"].unique()), "Final return, by seed": show(final["return"])}
+    row["IQM or mean"] = summary(list(final["return"]))
+    if task.goal is None:
+        row["Seconds"] = show(final["seconds"].median())
+    else:
+        row["Solved at step, by seed"] = show([reached(record, True)["steps"] for record in records])
+        for name, for_good in {"Solved": True, "First touch": False}.items():
+            steps, seconds = (median(records, column, for_good) for column in ("steps", "seconds"))
+            row[f"{name}: step / s"] = f"{show(steps)} / {show(seconds, 1)}"
+    for name, digits in {**dict.fromkeys(task.readings, 1), "roughness": 2}.items():
+        row[f"{name.replace('_', ' ').capitalize()}: training / evaluation"] = phases(name, digits)
+    return row
+
+
+def contenders(agents: Agents) -> list[str]:
+    """The other learners that touch the goal on most seeds, those that need the fewest steps first."""
+    steps = {name: median(records, "steps", False) for name, records in agents.items() if not name.startswith((IDLE, "irl"))}
+    return sorted((name for name in steps if steps[name] < math.inf), key=lambda name: steps[name])
 
 
 def race(agents: Agents) -> str:
-    """Each peer's first touch of the goal, against IRL's solving for good."""
+    """Each contender's first touch of the goal, against IRL's solving for good."""
 
-    def roughness(name: str, steps: float) -> float:
+    def measure(name: str) -> dict[str, float]:
         curves = (pd.DataFrame(record.rows) for record in agents[name])
-        return float(np.mean([np.interp(steps, curve["steps"], curve["training_roughness"]) for curve in curves]))
+        roughness = np.mean([np.interp(EARLY_STEPS, curve["steps"], curve["training_roughness"]) for curve in curves])
+        row = {f"{column.title()} to the goal": median(agents[name], column, name == "irl") for column in ("steps", "seconds")}
+        return row | {f"Training roughness up to step {EARLY_STEPS}": float(roughness)}
 
-    rows = []
-    for name in (name for name in ("sac", "sbx-sac") if name in agents):
-        row: dict[str, str] = {"Peer": name}
-        for column in ("steps", "seconds"):
-            row[f"{column.title()} to the goal"] = (
-                f"{median(agents[name], column, False) / median(agents['irl'], column, True):.1f}x"
-            )
-        for steps in (1_500, agents[name][0].run.steps):
-            row[f"Training roughness up to step {steps}"] = f"{roughness(name, steps) / roughness('irl', steps):.1f}x"
+    ours, rows = measure("irl"), []
+    for name in ("irl", *contenders(agents)):
+        row = {"Agent": name, "Seeds": str(len(agents[name]))}
+        for digits, (column, value) in enumerate(measure(name).items()):
+            comparable = name != "irl" and 0 < ours[column] < math.inf
+            row[column] = show(value, digits) + (f" ({value / ours[column]:.1f}x)" if comparable else "")
         rows.append(row)
     return markdown(rows)
 
@@ -132,4 +134,4 @@ def throughput(table: pd.DataFrame) -> str:
 
 
 def plain(table: pd.DataFrame, digits: int = 1) -> str:
-    return markdown(table.round(digits).astype(object).fillna("").to_dict("records"))
+    return markdown(table.round(digits).to_dict("records"))

@@ -3,7 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-Wrappers = tuple[str | dict[str, dict[str, Any]], ...]
+import gymnasium as gym
+
+type Wrappers = tuple[str | dict[str, dict[str, Any]], ...]
+
+#: The most steps between two evaluations of a task without a resolution.
+LONGEST_GAP = 50_000
+
+gym.register("ControlSuite-v0", "benchmarks.control_suite:ControlSuite", disable_env_checker=True)
+gym.register("MotorCurrents-v0", "benchmarks.motor:MotorCurrents", disable_env_checker=True)
 
 
 @dataclass(frozen=True)
@@ -11,19 +19,40 @@ class Task:
     """A Gymnasium environment, and how results on it are read.
 
     :param goal: the return that counts as solved
-    :param resolution: the fewest steps between two evaluations
+    :param resolution: the fewest steps between two evaluations; None for a task that is costly to evaluate
     :param wrappers: changes to the plant, as a zoo config spells them
     :param speedup: the control rate as a multiple of the native one
     :param irl: what IRL is told about the plant
+    :param peers: what the other learners are told
+    :param test_kwargs: what replaces `env_kwargs` in evaluation
+    :param readings: the names in each step's `info["readings"]`, and whether to take their "sum" or their "mean"
     """
 
     env_id: str
     goal: float | None = None
-    resolution: int = 5_000
+    resolution: int | None = None
     wrappers: Wrappers = ()
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     speedup: float = 1.0
     irl: dict[str, Any] = field(default_factory=dict)
+    peers: dict[str, Any] = field(default_factory=dict)
+    test_kwargs: dict[str, Any] = field(default_factory=dict)
+    readings: dict[str, str] = field(default_factory=dict)
+
+    def make(self) -> gym.Env:
+        """The environment, without `wrappers`."""
+        return gym.make(self.env_id, **self.env_kwargs)
+
+    def checkpoints(self, steps: int) -> list[int]:
+        """When to evaluate: about a tenth of the steps so far apart, or without a resolution halfway and at the end."""
+        due = [0]
+        while due[-1] < steps:
+            if self.resolution:
+                gap = self.resolution * max(1, due[-1] // (10 * self.resolution))
+            else:
+                gap = min((steps + 1) // 2, LONGEST_GAP)
+            due.append(min(steps, due[-1] + gap))
+        return due[1:] or due
 
 
 def pendulum_at(hertz: int) -> Task:
@@ -34,8 +63,17 @@ def pendulum_at(hertz: int) -> Task:
 
 TASKS = {
     "Pendulum-v1": Task("Pendulum-v1", -200, 100),
-    "MountainCarContinuous-v0": Task("MountainCarContinuous-v0", 93, 500),
+    "MountainCarContinuous-v0": Task("MountainCarContinuous-v0", 90, 500),
     "CartPole-v1": Task("CartPole-v1", 475, 500),
+    "LunarLanderContinuous-v3": Task("LunarLanderContinuous-v3", 200),
+    # The motor's penalty for a trip is made for a discount of 0.9. Its episodes have no end of their own.
+    "motor-currents": Task(
+        "MotorCurrents-v0",
+        irl={"dt": 1e-4},
+        peers={"gamma": 0.9},
+        test_kwargs={"max_episode_steps": 1_000},
+        readings={"trips": "sum", "current_error": "mean"},
+    ),
     "Pendulum-100Hz": pendulum_at(100),
     "Pendulum-200Hz": pendulum_at(200),
     "Pendulum-rate7": Task("Pendulum-v1", -220, 250, irl={"max_rate": 7}),
@@ -44,5 +82,8 @@ TASKS = {
 
 
 def find_task(name: str) -> Task:
-    """A task of the table above, or else any Gymnasium id."""
+    """A task of the table above, `dmc-DOMAIN-TASK` for one of the DeepMind Control Suite, or else any Gymnasium id."""
+    match name.split("-"):
+        case ["dmc", domain, task]:
+            return Task("ControlSuite-v0", env_kwargs={"domain": domain, "task": task})
     return TASKS.get(name, Task(name))

@@ -8,7 +8,7 @@ import tempfile
 import time
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 import torch
@@ -20,43 +20,43 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
 
+import sb3_irl
 from benchmarks.agents import AGENTS
 from benchmarks.records import Record, Run
-from benchmarks.tasks import find_task
+from benchmarks.tasks import Task, find_task
 from sb3_irl.metrics import roughness, scale_actions
 
 EPISODES, FIRST_RESET_SEED = 10, 1000
 TRACE_STEPS = 200
 PACKAGES = ("stable-baselines3", "sb3-contrib", "rl-zoo3", "gymnasium", "mujoco", "torch", "numpy", "sbx-rl", "jax")
+PACKAGES += ("dm-control", "gym-electric-motor")
 
 
 class Experiment(ExperimentManager):
     """The zoo's own set-up of a model and its environments, from settings in memory."""
 
+    @override
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
         return dict(self.custom_hyperparams or {}), {}
 
 
 class Recorder(BaseCallback):
-    """Evaluate at intervals of about a tenth of the steps so far, with the clock stopped."""
+    """Evaluate at the task's checkpoints, with the clock stopped. The episodes run as one batch."""
 
-    def __init__(self, eval_env: VecEnv, resolution: int, steps: int) -> None:
+    def __init__(self, eval_env: VecEnv, task: Task, steps: int) -> None:
         super().__init__()
-        self.eval_env, self.resolution, self.steps = eval_env, resolution, steps
-        self.due = min(resolution, steps)
+        self.eval_env, self.task, self.due = eval_env, task, task.checkpoints(steps)
         self.rows: list[dict[str, float]] = []
         self.traces: dict[str, list[float]] = {}
         self.seconds, self.resumed = 0.0, time.process_time()
 
+    @override
     def _on_step(self) -> bool:
-        if self.num_timesteps < self.due:
-            return True
-        self.seconds += time.process_time() - self.resumed
-        self.rows.append({"steps": self.due, "seconds": self.seconds, **self._measure()})
-        finished = self.due >= self.steps
-        self.due = min(self.steps, self.due + self.resolution * max(1, self.due // (10 * self.resolution)))
-        self.resumed = time.process_time()
-        return not finished
+        while self.due and self.num_timesteps >= self.due[0]:
+            self.seconds += time.process_time() - self.resumed
+            self.rows.append({"steps": self.due.pop(0), "seconds": self.seconds, **self._measure()})
+            self.resumed = time.process_time()
+        return bool(self.due)
 
     def _measure(self) -> dict[str, float]:
         if self.model.get_vec_normalize_env():
@@ -68,12 +68,15 @@ class Recorder(BaseCallback):
         space = self.eval_env.get_attr("unwrapped")[0].action_space
         tests = [episodes[0] for episodes in self.eval_env.get_attr("episodes")]
         practice = [episode for episodes in self.training_env.get_attr("episodes") for episode in episodes]
-        row = {"return": float(np.mean([sum(rewards) for _, rewards in tests]))}
-        for name, episodes in {"evaluation": tests, "training": practice}.items():
-            paths = [scale_actions(actions, space) for actions, _ in episodes if actions]
-            row[f"{name}_roughness"] = roughness(*paths)
-            latest = max(reversed(paths), key=lambda path: min(len(path), TRACE_STEPS))
-            self.traces[name] = [round(float(action), 2) for action in latest[:TRACE_STEPS, 0]]
+        row = {"return": float(np.mean([sum(episode.rewards) for episode in tests]))}
+        for phase, episodes in {"evaluation": tests, "training": practice}.items():
+            if paths := [scale_actions(episode.actions, space) for episode in episodes if episode.actions]:
+                row[f"{phase}_roughness"] = roughness(*paths)
+                latest = max(reversed(paths), key=lambda path: min(len(path), TRACE_STEPS))
+                self.traces[phase] = [round(float(action), 2) for action in latest[:TRACE_STEPS, 0]]
+                for name, total in self.task.readings.items():
+                    values = [step[name] for episode in episodes for step in episode.readings]
+                    row[f"{phase}_{name}"] = float(getattr(np, total)(values))
         return row
 
 
@@ -92,18 +95,19 @@ def train(run: Run, models: Path | None = None) -> Record:
             logs,
             hyperparams=settings,
             env_kwargs=task.env_kwargs,
+            eval_env_kwargs=task.env_kwargs | task.test_kwargs,
             eval_freq=0,
             seed=run.seed,
             verbose=0,
             device="cpu",
         )
         model: BaseAlgorithm = experiment.setup_experiment()[0]  # type: ignore[index]
-        recorder = Recorder(experiment.create_envs(EPISODES, eval_env=True), task.resolution, run.steps)
+        recorder = Recorder(experiment.create_envs(EPISODES, eval_env=True), task, run.steps)
         # Schedules span the zoo's own budget, so a shorter run is the start of the tuned one.
         model.learn(max(run.steps, experiment.n_timesteps), recorder)
-    if models:
+    if models and run.steps:
         model.save(run.path(models, ".zip"))
-    versions = {"python": platform.python_version()}
+    versions = {"python": platform.python_version(), "sb3-irl": sb3_irl.__version__}
     versions |= {name: installed.version for name in PACKAGES for installed in distributions(name=name)}
     notes = {"algo": agent.algo, "settings": settings, "versions": versions, "traces": recorder.traces}
     return Record(run, notes, recorder.rows)

@@ -1,31 +1,41 @@
 """Wrappers that change a plant, measure it, or fit a peer to it."""
 
 from collections import deque
-from typing import Any, SupportsFloat
+from typing import Any, NamedTuple, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+type Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+
+
+class Log(NamedTuple):
+    """One episode, step by step."""
+
+    actions: list[np.ndarray]
+    rewards: list[float]
+    readings: list[dict[str, float]]
 
 
 class Probe(gym.Wrapper):
-    """Record each episode's actions and rewards at the plant, underneath a peer's own wrappers."""
+    """Record each episode's actions, rewards and readings at the plant, underneath a peer's own wrappers."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self.episodes: list[tuple[list[Any], list[float]]] = []
+        self.episodes: list[Log] = []
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        self.episodes.append(([], []))
+        self.episodes.append(Log([], [], []))
         return super().reset(**kwargs)
 
     def step(self, action: Any) -> Step:
         result = super().step(action)
-        actions, rewards = self.episodes[-1]
+        actions, rewards, readings = self.episodes[-1]
         actions.append(np.array(action))
         rewards.append(float(result[1]))
+        if "readings" in result[4]:
+            readings.append(result[4]["readings"])
         return result
 
 
