@@ -13,7 +13,7 @@ class Idle(BaseAlgorithm):
     """Always the action nearest zero. It takes a learner's `policy` and `gamma`, and needs neither."""
 
     def __init__(self, policy: str, env: GymEnv, gamma: float = 1.0, **kwargs: Any) -> None:
-        super().__init__(BasePolicy, env, 0.0, support_multi_env=True, **kwargs)  # type: ignore[type-abstract]
+        super().__init__(BasePolicy, env, 0.0, support_multi_env=True, **kwargs)
         self._setup_model()
 
     @override

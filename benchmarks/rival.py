@@ -24,7 +24,7 @@ WIDTH, MOMENTUM = 128, 0.01
 BINS, LARGEST_VALUE = 51, 5.0
 LOG_STD_RANGE = -10.0, 2.0
 POLICY_DELAY, FIRST_ENTROPY_WEIGHT = 3, 0.01
-SETTINGS = {
+SETTINGS: dict[str, Any] = {
     "learning_rate": 1e-3,
     "learning_starts": 2_000,
     "batch_size": 128,

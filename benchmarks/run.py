@@ -64,7 +64,7 @@ def run_on_cluster(runs: list[Run], out: Path, models: Path | None, scheduler: s
         cluster = client.get_executor(pure=False)
         collect({cluster.submit(train, run, models): run for run in runs}, out)
         if client.status != "running":
-            logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it would log its failure to reconnect
+            logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # it would log its failure to reconnect
             print(f"Lost the Dask scheduler at {scheduler}. The finished runs are kept.", file=sys.stderr)
 
 

@@ -212,7 +212,8 @@ def test_a_lost_scheduler_is_named_and_the_report_is_still_written(tmp_path, mon
             wait_for(lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)))
         scheduler.kill()
         errors = process.communicate(timeout=120)[1]
-    assert f"Lost the Dask scheduler at {address}" in errors and "1 of 2 runs failed" in errors and "Traceback" not in errors
+    assert f"Lost the Dask scheduler at {address}" in errors and "1 of 2 runs failed" in errors
+    assert "Traceback" not in errors
     assert cells((tmp_path / "results.md").read_text(encoding="utf-8"))["ppo"][1] == "-1234"
 
 
