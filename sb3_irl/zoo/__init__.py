@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from sb3_irl.irl import IRL
+from sb3_irl.zoo.algorithm import ZooIRL
 from sb3_irl.zoo.config import with_our_config
 from sb3_irl.zoo.search_space import convert, sample
 
@@ -14,7 +14,7 @@ def register() -> None:
     from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
     from rl_zoo3.utils import ALGOS
 
-    ALGOS["irl"], HYPERPARAMS_SAMPLER["irl"], HYPERPARAMS_CONVERTER["irl"] = IRL, sample, convert
+    ALGOS["irl"], HYPERPARAMS_SAMPLER["irl"], HYPERPARAMS_CONVERTER["irl"] = ZooIRL, sample, convert
     # When that module is itself importing `custom_envs`, its class is not defined yet.
     manager = getattr(import_module("rl_zoo3.exp_manager"), "ExperimentManager", None)
     if manager and not hasattr(manager.read_hyperparameters, "__wrapped__"):

@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from optuna import Trial
 
 
-def sample(trial: "Trial", n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
+def sample(trial: Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
     """Leaves out `smoothness`, which return alone would push to zero, and `policy_kwargs`, to keep the config's."""
     trial.suggest_float("one_minus_gamma", 0.002, 0.05, log=True)
     trial.suggest_float("learning_rate", 3e-4, 5e-3, log=True)
