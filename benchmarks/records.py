@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from sb3_irl.persistence import atomic_file
+
 RESULTS = Path(__file__).parent / "results"
 
 
@@ -37,8 +39,6 @@ class Record:
 
     def write(self, folder: Path) -> None:
         """A kill leaves a whole file or none."""
-        from sb3_irl.persistence import atomic_file  # not at the top: planning runs needs no torch
-
         text = io.StringIO()
         for name, value in {"run": asdict(self.run), **self.notes}.items():
             text.write(f"# {name}: {json.dumps(value, separators=(',', ':'))}\n")

@@ -17,7 +17,7 @@ from benchmarks.suites import SUITES, distinct
 
 
 def train(run: Run, models: Path | None) -> Record:
-    """Import the learning libraries in the worker alone."""
+    """Import the zoo in the worker alone."""
     os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
     from benchmarks import trial
 

@@ -28,8 +28,8 @@ from sb3_irl.metrics import roughness, scale_actions
 
 EPISODES, FIRST_RESET_SEED = 10, 1000
 TRACE_STEPS = 200
-PACKAGES = ("stable-baselines3", "sb3-contrib", "rl-zoo3", "gymnasium", "mujoco", "torch", "numpy", "sbx-rl", "jax")
-PACKAGES += ("dm-control", "gym-electric-motor")
+PACKAGES = ["stable-baselines3", "sb3-contrib", "rl-zoo3", "gymnasium", "mujoco", "torch", "numpy", "sbx-rl", "jax"]
+PACKAGES += ["dm-control", "gym-electric-motor"]
 
 
 class Experiment(ExperimentManager):
