@@ -1,15 +1,16 @@
 """How smooth a policy is. Works for any SB3 model, and on plain arrays."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.type_aliases import PolicyPredictor
 
-from sb3_irl.actuator import scale_actions
-from sb3_irl.checks import positive, whole
-from sb3_irl.controller import Controller
+from sb3_irl.adapters.spaces import scale_actions
+from sb3_irl.config.checks import positive, whole
+from sb3_irl.deploy import Controller
 
 __all__ = ["Episode", "Evaluation", "evaluate", "play", "roughness", "scale_actions", "spectral_roughness", "spectrum"]
 
@@ -80,12 +81,12 @@ def play(agent: PolicyPredictor | Controller, env: gym.Env, seed: int | None = N
     """One episode of a model or a controller on a plain Gymnasium environment. A model's `VecNormalize` is applied."""
     if not isinstance(env, gym.Env):
         raise ValueError(f"env must be a plain Gymnasium environment, such as gymnasium.make returns; got {env!r}")
-    act, observations, actions, rewards = _start(agent, deterministic), [env.reset(seed=seed)[0]], [], []
+    act, observations, actions, rewards = _start(agent, deterministic), [deepcopy(env.reset(seed=seed)[0])], [], []
     done = False
     while not done:
         actions.append(act(observations[-1]))
-        observation, reward, terminated, truncated, _ = env.step(actions[-1])
-        observations.append(observation)
+        observation, reward, terminated, truncated, _ = env.step(deepcopy(actions[-1]))
+        observations.append(deepcopy(observation))  # an environment may reuse its array
         rewards.append(float(reward))
         done = terminated or truncated
     return Episode(observations, np.array(actions), np.array(rewards))

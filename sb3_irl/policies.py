@@ -1,9 +1,8 @@
 """The policy: it holds the three networks, and its `predict` has state."""
 
-from collections.abc import Callable
-from functools import partial
+from copy import deepcopy, replace
 from os import PathLike
-from typing import Any
+from typing import Any, NoReturn, override
 
 import numpy as np
 import torch
@@ -13,29 +12,43 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor, nn
 
-from sb3_irl.actuator import Actuator
-from sb3_irl.checks import refuse_unknown, require_finite, whole
-from sb3_irl.core.action_generator import ActionGenerator, EulerGenerator, LimitedGenerator
-from sb3_irl.core.control import ControlLaw, Override
+from sb3_irl.adapters.migration import migrate_weights
+from sb3_irl.adapters.spaces import actions_of, encoder_of, portable
+from sb3_irl.config.checks import Rate, refuse_unknown, whole
+from sb3_irl.config.options import DECLARATIONS, STANDARD_DT
+from sb3_irl.config.presets import NETWORKS
+from sb3_irl.core.actor import NOT_A_FUNCTION, ActionGenerator
+from sb3_irl.core.critic import ValueEstimator
+from sb3_irl.core.dynamics import StateEstimator
 from sb3_irl.core.mlp import Architecture
 from sb3_irl.core.networks import Networks
-from sb3_irl.core.state_estimator import StateEstimator
-from sb3_irl.core.value_estimator import ValueEstimator
-from sb3_irl.encoder import Encoder
-from sb3_irl.persistence import atomic_file
-from sb3_irl.presets import DEFAULT, STANDARD_DT
+from sb3_irl.deploy import Controller
+from sb3_irl.deploy.layers import Branches
+from sb3_irl.deploy.spec import Design, Plant, Spec
+from sb3_irl.deploy.step import Stats, Step
+from sb3_irl.files import atomic_file
+from sb3_irl.units.actuator import Actuator
+from sb3_irl.units.sensor import Observation, Reading
 
-Observation = np.ndarray | dict[str, np.ndarray]
-
-#: A full diffusion matrix costs the square of its size in network outputs, and the cube in time.
-LARGEST_FULL_DIFFUSION = 64
+#: The options that `IRL` hands to its policy.
+FROM_MODEL = ("dt", "reference_dt", "max_rate", "delay", "increment", "timing", "diffusion")
 #: A learned feature extractor trains at this share of the learning rate.
 EXTRACTOR_RATE = 0.1
 WEIGHT_DECAY = 0.01
 FORECAST_PATHS = 64
 #: Arguments of SAC's policy that do nothing without gSDE, or (the last) that IRL answers by always sharing.
 IGNORED = ("log_std_init", "use_expln", "clip_mean", "use_sde", "share_features_extractor")
-NETWORK = DEFAULT["policy_kwargs"]
+NETWORK = NETWORKS["default"]
+
+
+def network_options(preset: str, given: Any) -> dict[str, Any]:
+    """`policy_kwargs`, merged into the preset's."""
+    if not isinstance(given, dict):
+        raise ValueError(f"policy_kwargs must be a dict; got {given!r}")
+    for name in given.keys() & FROM_MODEL:
+        raise ValueError(f"{name}={given[name]!r} does not belong in policy_kwargs: pass it to IRL itself")
+    row = NETWORKS[preset]
+    return deepcopy(row) | {"activation_fn": getattr(nn, row["activation_fn"])} | given
 
 
 def _hidden_sizes(net_arch: Any) -> list[list[int]]:
@@ -56,6 +69,8 @@ class IRLPolicy(BasePolicy):
     """
 
     default_extractor: type[BaseFeaturesExtractor] = FlattenExtractor
+    #: The transitions and updates behind these weights, and whether `VecNormalize` scaled their observations.
+    history: Tensor
 
     def __init__(
         self,
@@ -63,7 +78,7 @@ class IRLPolicy(BasePolicy):
         action_space: spaces.Space,
         lr_schedule: Schedule,
         net_arch: list[int] | dict[str, list[int]] | None = None,
-        activation_fn: type[nn.Module] = NETWORK["activation_fn"],
+        activation_fn: type[nn.Module] = getattr(nn, NETWORK["activation_fn"]),
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
         features_extractor_kwargs: dict[str, Any] | None = None,
         normalize_images: bool = True,
@@ -73,11 +88,11 @@ class IRLPolicy(BasePolicy):
         layer_norm: bool = NETWORK["layer_norm"],
         dt: float = STANDARD_DT,
         reference_dt: float = STANDARD_DT,
-        max_rate: Any = None,
+        max_rate: Rate | None = None,
         delay: int = 0,
-        increment: str = DEFAULT["increment"],
-        timing: str = DEFAULT["timing"],
-        diffusion: str = DEFAULT["diffusion"],
+        increment: str = DECLARATIONS["increment"].default,
+        timing: str = DECLARATIONS["timing"].default,
+        diffusion: str = DECLARATIONS["diffusion"].default,
         **ignored: Any,
     ) -> None:
         net_arch = NETWORK["net_arch"] if net_arch is None else net_arch
@@ -89,7 +104,7 @@ class IRLPolicy(BasePolicy):
             observation_space,
             action_space,
             features_extractor_class or self.default_extractor,
-            features_extractor_kwargs,
+            dict(features_extractor_kwargs or {}),  # the base class adds to it
             normalize_images=normalize_images,
             optimizer_class=optimizer_class,
             optimizer_kwargs=optimizer_kwargs,
@@ -97,34 +112,35 @@ class IRLPolicy(BasePolicy):
         )
         self._arguments = arguments | {"lr_schedule": self._dummy_schedule}
         self.net_arch, self.activation_fn = net_arch, activation_fn
-        self.dt, self.reference_dt, self.max_rate = dt, reference_dt, max_rate
+        self.design = design = Design(Plant(dt, max_rate, delay), reference_dt, increment, timing, diffusion)
         self.features_extractor = self.make_features_extractor()
-        self.encoder = Encoder(observation_space, self.features_extractor, normalize_images)
-        self.actuator = Actuator(action_space)
-        n, m, h, full = self.encoder.size, self.actuator.size, dt / reference_dt, diffusion == "full"
-        if full and max(n, m) > LARGEST_FULL_DIFFUSION:
-            raise ValueError(
-                f"diffusion='full' is limited to {LARGEST_FULL_DIFFUSION} features and as many actions; "
-                f"got {n} and {m}. Pass diffusion='diagonal'."
-            )
-        reach = self.actuator.reach(max_rate, dt)
-        self.law = ControlLaw(h, delay, timing == "previous", self.actuator.rest(), reach)
-        make_actor: Callable[..., ActionGenerator] = EulerGenerator if increment == "euler" else ActionGenerator
-        if reach is not None:
-            make_actor = partial(LimitedGenerator, reach=reach, h=h)
-        pi, qf, ese = _hidden_sizes(net_arch)
+        self.encoder = encoder_of(observation_space, self.features_extractor, normalize_images)
+        self.actuator = Actuator(actions_of(action_space))
+        self.law = design.law(self.actuator, design.trained)
+        n, m, (pi, qf, ese) = self.encoder.size, self.actuator.size, _hidden_sizes(net_arch)
         self.networks = Networks(
-            make_actor(n, m, Architecture(pi, activation_fn), full),
-            StateEstimator(n, m, Architecture(ese, activation_fn), h, full),
+            design.actor(n, self.actuator, Architecture(pi, activation_fn)),
+            design.estimator(n, m, Architecture(ese, activation_fn)),
             ValueEstimator(n, m, Architecture(qf, activation_fn, layer_norm), whole("n_critics", n_critics, 1)),
         )
         self.optimizer = self._make_optimizer(lr_schedule(1))
+        self.register_buffer("history", torch.zeros(3))
+        self.register_load_state_dict_pre_hook(migrate_weights)
         self._memory: Tensor | None = None
+        #: Whether `predict` has been called since this was last cleared.
+        self.consulted = False
+
+    def restate_step(self, dt: float, reference_dt: float) -> None:
+        """Give the same step its true length in seconds."""
+        self._arguments |= {"dt": dt, "reference_dt": reference_dt}
+        self.design = replace(self.design, trained=replace(self.design.trained, dt=dt), reference_dt=reference_dt)
 
     def _make_optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
         options: dict[str, Any] = {"lr": learning_rate}
         if self.optimizer_class is torch.optim.AdamW:
-            options |= {"weight_decay": WEIGHT_DECAY, "fused": True}
+            options["weight_decay"] = WEIGHT_DECAY
+            if not any(self.optimizer_kwargs.get(name) for name in ("foreach", "differentiable")):
+                options["fused"] = True
         groups = [
             {"params": [parameter for parameter in module.parameters() if parameter.requires_grad], "share": share}
             for module, share in ((self.networks, 1.0), (self.features_extractor, EXTRACTOR_RATE))
@@ -143,14 +159,19 @@ class IRLPolicy(BasePolicy):
     def critic(self) -> ValueEstimator:
         return self.networks.critic
 
-    def forward(
-        self, observation: PyTorchObs, memory: Tensor, noise: Tensor | None = None, override: Override | None = None
-    ) -> tuple[Tensor, Tensor]:
+    @override
+    def forward(self, *args: object, **kwargs: object) -> NoReturn:
+        """Stable-Baselines3's export recipes call this with an observation alone."""
+        raise TypeError(NOT_A_FUNCTION)
+
+    def _step(self, reading: Reading, memory: Tensor, deterministic: bool) -> tuple[Tensor, Tensor]:
         """One control step: the latent action and the next memory. Without noise, the averaged actor acts."""
         networks = self.networks
-        actor = networks.actor_average if noise is None else networks.actor
-        return self.law.forward(actor, networks.estimator, self.encoder.forward(observation), memory, noise, override)
+        actor = networks.actor_average if deterministic else networks.actor
+        noise = None if deterministic else torch.randn(len(memory), self.actuator.size, device=memory.device)
+        return self.law.forward(actor, networks.estimator, self.encoder.forward(reading), memory, noise)
 
+    @override
     def predict(
         self,
         observation: Observation,
@@ -163,34 +184,17 @@ class IRLPolicy(BasePolicy):
         With a `state` this is a pure function of its arguments. With None it continues from the policy's memory
         of its last such call. Either way, rows marked in `episode_start` start afresh.
         """
-        batch, n_envs, vectorized = self.read(observation)
-        with torch.inference_mode():
-            memory = self._recall(state, episode_start, n_envs)
-            noise = None if deterministic else torch.randn(n_envs, self.actuator.size, device=memory.device)
-            latent, memory = self.forward(batch, memory, noise)
+        self.set_training_mode(False)
+        reading, vectorized = self.encoder.sensor.read(observation)
+        with self.encoder.without_gradients():
+            latent, memory = self._step(reading, self._recall(state, episode_start, reading[0].shape[0]), deterministic)
             action = self.actuator.command(latent)
-        self.__dict__["_memory"] = memory if state is None else None  # nn.Module's own setter is slow
+        vars(self).update(_memory=memory if state is None else None, consulted=True)  # nn.Module's own setter is slow
         return action if vectorized else action.squeeze(0), (memory.numpy(force=True).copy(),)
 
     def forget(self) -> None:
         """Drop the memory that `predict` continues from."""
         self._memory = None
-
-    def read(self, observation: Any) -> tuple[PyTorchObs, int, bool]:
-        """A checked batch of observations, its length, and whether it came as a batch."""
-        if self.training:
-            self.set_training_mode(False)
-        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
-            raise ValueError(
-                "You have passed a tuple to the predict() function: Gymnasium's env.reset() returns (obs, info). "
-                "Pass obs alone."
-            )
-        batch, vectorized = self.obs_to_tensor(observation)
-        if isinstance(batch, dict):
-            require_finite("observation", {key: part.numpy(force=True) for key, part in batch.items()})
-            return batch, len(next(iter(batch.values()))), vectorized
-        require_finite("observation", batch.numpy(force=True))
-        return batch, batch.shape[0], vectorized
 
     def _recall(self, state: Any, episode_start: Any, n_envs: int) -> Tensor:
         shape, memory = (n_envs, self.law.memory_size), self._memory
@@ -204,6 +208,8 @@ class IRLPolicy(BasePolicy):
             memory = torch.tensor(state[0], dtype=torch.float32, device=self.device)
         elif memory is None or memory.shape != shape:
             memory = torch.zeros(shape, device=self.device)
+        else:
+            memory = memory.to(self.device)
         if episode_start is None:
             return memory
         starts = np.array(episode_start, bool).reshape(-1, 1)
@@ -211,22 +217,45 @@ class IRLPolicy(BasePolicy):
             raise ValueError(f"episode_start must have one flag for each of {n_envs} environments; got {episode_start!r}")
         return memory.masked_fill(torch.as_tensor(starts, device=self.device), 0) if starts.any() else memory
 
+    @override
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
         """The latent action that an episode would start with."""
-        n_envs = len(next(iter(observation.values())) if isinstance(observation, dict) else observation)
-        noise = None if deterministic else torch.randn(n_envs, self.actuator.size, device=self.device)
-        return self.forward(observation, torch.zeros(n_envs, self.law.memory_size, device=self.device), noise)[0]
+        reading = self.encoder.sensor.tensors(observation)
+        return self._step(reading, torch.zeros(len(reading[0]), self.law.memory_size, device=self.device), deterministic)[0]
+
+    def controller(self, plant: Plant, stats: Stats, channels_last: tuple[str, ...]) -> Controller:
+        """A copy of what acts, for `plant`. See `Spec` for the other arguments."""
+        networks = self.networks
+        encoder, actor, actuator = (deepcopy(part).cpu() for part in (self.encoder, networks.actor_average, self.actuator))
+        extractor = encoder.extractor = portable(encoder.extractor)
+        spec = Spec(
+            plant=plant,
+            design=self.design,
+            fields=encoder.sensor.fields,
+            channels_last=channels_last,
+            stats=stats,
+            normalize_images=self.normalize_images,
+            extractor=extractor.layers() if isinstance(extractor, Branches) else None,
+            learned=tuple(encoder.learned.tolist()),
+            actions=actuator.actions,
+            activation=type(actor.net.activation).__name__,
+            actor_widths=actor.net.hidden,
+            estimator_widths=networks.estimator.net.hidden,
+        )
+        estimator = deepcopy(networks.estimator).cpu() if plant.delay else None
+        return Controller(spec, Step(stats, encoder, actor, estimator, self.design.law(actuator, plant), actuator))
 
     def forecast(self, observation: Observation, actions: Any) -> tuple[np.ndarray, np.ndarray]:
         """See `IRL.forecast`."""
-        batch, n_envs, vectorized = self.read(observation)
-        plan = self.actuator.latent("actions", actions)
+        self.set_training_mode(False)
+        reading, vectorized = self.encoder.sensor.read(observation)
+        n_envs, plan = len(reading[0]), self.actuator.latent("actions", actions)
         if not len(plan) or len(plan) % n_envs or (vectorized and n_envs > 1 and len(actions) != n_envs):
             raise ValueError(f"actions must hold a plan for each of {n_envs} observations; got shape {np.shape(actions)}")
         plan = plan.view(n_envs, -1, self.actuator.size).transpose(0, 1)
         noise = torch.randn(len(plan), FORECAST_PATHS, self.encoder.size + 1, generator=torch.Generator().manual_seed(0))
-        with torch.inference_mode():
-            paths = self.encoder.restore(*self.estimator.forecast(self.encoder(batch), plan, noise.to(self.device)))
+        with self.encoder.without_gradients():
+            paths = self.encoder.restore(*self.estimator.forecast(self.encoder(reading), plan, noise.to(self.device)))
         shape = (self.observation_space.shape or ()) if self.encoder.is_plain else (-1,)
         mean, std = (path.transpose(0, 1).reshape(n_envs, len(plan), *shape).numpy(force=True) for path in paths)
         return (mean, std) if vectorized else (mean[0], std[0])
@@ -235,15 +264,20 @@ class IRLPolicy(BasePolicy):
     def device(self) -> torch.device:
         return self.law.rest.device
 
+    @override
     def set_training_mode(self, mode: bool) -> None:
-        """Only a feature extractor can have layers that care, and visiting the rest would slow every step."""
+        """Only an extractor or an activation can care, and visiting the rest would slow every step."""
         if mode != self.training:
             self.training = mode
             self.features_extractor.train(mode)
+            for network in (self.actor, self.estimator, self.critic):
+                vars(network.net.activation)["training"] = mode
 
+    @override
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return self._arguments
 
+    @override
     def save(self, path: str | PathLike[str]) -> None:
         with atomic_file(path) as file:
             super().save(file)  # type: ignore[arg-type]

@@ -5,12 +5,11 @@ from copy import deepcopy
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
-import numpy as np
 
-from sb3_irl.actuator import action_bounds
-from sb3_irl.checks import whole
+from sb3_irl.adapters.spaces import actions_of
+from sb3_irl.config.checks import whole
 
-Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+type Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
 
 class ActionDelay(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -20,10 +19,8 @@ class ActionDelay(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(self, delay=delay)
         gym.Wrapper.__init__(self, env)
         self.delay = whole("delay", delay)
-        space = env.action_space
-        low, high = action_bounds(space)
-        rest = low if isinstance(space, gym.spaces.Discrete) else np.clip(0, low, high)
-        self._rest = rest.astype(space.dtype).reshape(space.shape or ())[()]
+        actions = actions_of(env.action_space)
+        self._rest = actions.rest().astype(actions.dtype).reshape(actions.shape)[()]
         self._queue: deque[Any] = deque()
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:

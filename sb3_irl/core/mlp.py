@@ -1,8 +1,8 @@
 """The feed-forward network under all three estimators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 class Architecture(NamedTuple):
     hidden: Sequence[int]
-    activation: type[nn.Module] = nn.SiLU
+    activation: Callable[[], nn.Module] = nn.SiLU
     layer_norm: bool = False
 
 
@@ -23,23 +23,22 @@ class MLP(nn.Module):
     def __init__(self, inputs: int, outputs: int, architecture: Architecture, members: int | None = None) -> None:
         super().__init__()
         self.stack = () if members is None else (members,)
-        self.layer_norm = architecture.layer_norm
+        self.hidden, self.layer_norm = tuple(architecture.hidden), architecture.layer_norm
         self.activation = architecture.activation()
         # Sigmoid's slope is at most a quarter, which a gain of four undoes.
         gain = 4.0 if isinstance(self.activation, nn.Sigmoid) else 1.0
-        # A plain list, because looking parameters up by name costs as much as a small layer.
-        self.layers: list[tuple[Tensor, Tensor]] = []
         for index, (fan_in, fan_out) in enumerate(pairwise([inputs, *architecture.hidden, outputs])):
             bound = (0.1 if index == len(architecture.hidden) else gain) / fan_in**0.5
             weight = nn.Parameter(torch.empty(*self.stack, fan_in, fan_out).uniform_(-bound, bound))
             bias = nn.Parameter(torch.empty(*self.stack, 1, fan_out).uniform_(-bound, bound))
             self.register_parameter(f"weight{index}", weight)
             self.register_parameter(f"bias{index}", bias)
-            self.layers.append((weight, bias))
 
     def forward(self, x: Tensor) -> Tensor:
         activation = self.activation.forward
-        for index, (weight, bias) in enumerate(self.layers):
+        # Looking parameters up by name would cost as much as a small layer.
+        parameters: list[Any] = list(self._parameters.values())
+        for index, (weight, bias) in enumerate(zip(parameters[::2], parameters[1::2], strict=True)):
             if index and self.layer_norm:  # torch's kernel is faster with a gain than without one
                 x = torch.layer_norm(x, x.shape[-1:], x.new_ones(x.shape[-1]), x.new_zeros(x.shape[-1]))
             if index:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sb3_irl.core.action_generator import ActionGenerator, Increment, rate_cost
-from sb3_irl.core.settings import Settings
-from sb3_irl.core.state_estimator import StateEstimator
-from sb3_irl.core.value_estimator import ValueEstimator
+from sb3_irl.config.options import Options
+from sb3_irl.core.actor import ActionGenerator, Increment, rate_cost
+from sb3_irl.core.dynamics import StateEstimator
+from sb3_irl.core.critic import ValueEstimator
 
 
 class Batch(NamedTuple):
@@ -37,22 +37,40 @@ class Batch(NamedTuple):
         return torch.cat([self.next_state - self.state.detach(), self.reward[:, None]], 1)
 
 
+class Decision(NamedTuple):
+    """The APG's choice in one update."""
+
+    #: What it sees, the action that it moves from, and the state in which its choice is applied.
+    cue: Tensor
+    previous: Tensor
+    state: Tensor
+    increment: Increment
+    #: A draw from the increment, as `Networks.draw` gives it.
+    action: Tensor
+    cost: Tensor
+    log_density: Tensor
+
+
 class Networks(nn.Module):
     """The APG, the ESE and the VE, two slow copies, and the entropy's weight α."""
 
     def __init__(self, actor: ActionGenerator, estimator: StateEstimator, critic: ValueEstimator) -> None:
         super().__init__()
         self.actor, self.estimator, self.critic = actor, estimator, critic
-        self.actor_average = deepcopy(actor).requires_grad_(False)
-        self.critic_target = deepcopy(critic).requires_grad_(False)
+        self.actor_average = deepcopy(actor).requires_grad_(False).eval()
+        self.critic_target = deepcopy(critic).requires_grad_(False).eval()
         self.log_temperature = nn.Parameter(torch.zeros(()))
 
     def set_temperature(self, value: float) -> None:
         self.log_temperature.data.fill_(math.log(max(value, 1e-30)))
 
-    def draw(self, settings: Settings, increment: Increment, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def draw(self, options: Options, increment: Increment, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The action that follows `action`, its cost c = α·h·ln π + λ·mean(Δa²)/h, and ln π."""
         following, log_density = increment.draw(torch.randn_like(action))
-        entropy_cost = log_density * (self.log_temperature.detach().exp() * settings.span)
-        cost = torch.add(entropy_cost, rate_cost(increment, action, settings.span), alpha=settings.smoothness)
+        entropy_cost = log_density * (self.log_temperature.detach().exp() * options.span)
+        cost = torch.add(entropy_cost, rate_cost(increment, action, options.span), alpha=options.smoothness)
         return following, cost, log_density
+
+    def value(self, state: Tensor, action: Tensor) -> Tensor:
+        """What the APG climbs: the target critic, whose averaged weights give a far steadier slope. (B,)."""
+        return self.critic_target(state, action).mean(0)

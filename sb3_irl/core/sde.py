@@ -1,8 +1,7 @@
-"""Itô diffusions dy = F dt + G dB: their noise, their likelihood and their generator."""
+"""Itô diffusions dy = F dt + G dB: their noise and their likelihood."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -25,7 +24,7 @@ class Diffusion(NamedTuple):
         return size + full * size * size
 
     @classmethod
-    def from_outputs(cls, outputs: Tensor, size: int, low: float, high: float) -> "Diffusion":
+    def from_outputs(cls, outputs: Tensor, size: int, low: float, high: float) -> Self:
         """Read `n_outputs` network outputs, keeping each log scale between `low` and `high`."""
         if outputs.shape[1] == size:
             return cls(outputs.sigmoid() * (high - low) + low)
@@ -53,26 +52,3 @@ class Diffusion(NamedTuple):
 def surprise(change: Tensor, diffusion: Diffusion, h: float) -> Tensor:
     """|G⁻¹·change|²/(2h) + ln det G: minus the log density of G·ΔB over a time h, less a constant. (B,)."""
     return torch.add(diffusion.log_scale, diffusion.whiten(change).square(), alpha=0.5 / h).sum(1)
-
-
-def generator(function: Callable[[Tensor], Tensor], point: Tensor, drift: Tensor, diffusion: Tensor) -> Tensor:
-    """AQ = F·∇Q + ½ tr(GGᵀ∇²Q), exactly (eq. 24, 65).
-
-    The trace is Σⱼ Gⱼ·(∇²Q Gⱼ) over G's columns: one batched Hessian-vector product, and no Hessian.
-    The result is differentiable in F and G, and never in the point or in Q's weights.
-
-    :param function: Q, row by row, from (B, k) to (B,)
-    :param point: y, (B, k)
-    :param drift: F, (B, k)
-    :param diffusion: G, (B, k, j)
-    :return: (B,)
-    """
-    columns = diffusion.permute(2, 0, 1)
-    with torch.enable_grad():
-        copies = point.detach().repeat(len(columns), 1).requires_grad_()
-        (slope,) = torch.autograd.grad(function(copies).sum(), copies, create_graph=True)
-        # The second summand keeps a Q that is linear, and so has a constant slope, in the graph.
-        (bend,) = torch.autograd.grad((slope * columns.detach().flatten(0, 1) + 0 * copies).sum(), copies)
-    # v·Hv/2 has the gradient Hv, so this has both its value and its gradient with Hv held fixed.
-    curvature = ((columns - 0.5 * columns.detach()) * bend.view(columns.shape)).sum((0, 2))
-    return (drift * slope[: len(point)].detach()).sum(1) + curvature

@@ -1,21 +1,24 @@
 """The action policy generator (APG): the SDE that the action follows, and the objectives that train it."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn, override
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from sb3_irl.core.mlp import MLP, Architecture
-from sb3_irl.core.sde import HALF_LOG_TAU, Diffusion, generator, surprise
+from sb3_irl.core.sde import HALF_LOG_TAU, Diffusion
 
 #: Actions are pulled this far inside the bounds before atanh, so that they can always come back.
 EDGE = 0.995
 LOG_SIGMA = (-4.0, 1.0)
 #: The least κ. At zero the action would hold still, m would get no gradient, and a wrong m would stay wrong.
 LEAST_PULL = 0.3
+NOT_A_FUNCTION = (
+    "IRL's action depends on the previous one, so it is no function of the observation alone. "
+    "Export it with model.controller().export_onnx(path) or model.controller().save(path)."
+)
 
 
 class Increment(NamedTuple):
@@ -62,7 +65,12 @@ class ActionGenerator(nn.Module):
         self.sections = [n_actions] * self.n_drifts + [Diffusion.n_outputs(n_actions, full)]
         self.net = MLP(n_states + n_actions, sum(self.sections), architecture)
 
-    def forward(self, state: Tensor, action: Tensor, h: float) -> Increment:
+    @override
+    def forward(self, *args: object, **kwargs: object) -> NoReturn:
+        """Stable-Baselines3's export recipes call this with an observation alone."""
+        raise TypeError(NOT_A_FUNCTION)
+
+    def increment(self, state: Tensor, action: Tensor, h: float) -> Increment:
         """The law of the action that follows `action` after a time h."""
         drifts, diffusion = self._read(state, action)
         return self._increment(drifts, diffusion, action, h)
@@ -90,19 +98,6 @@ class ActionGenerator(nn.Module):
         return Increment(revert(action, goal, torch.exp(_kappa(pull) * -h)), diffusion, h)
 
 
-class EulerGenerator(ActionGenerator):
-    """The paper's a' = a + μh + σ√h·ε (eq. 55-57), with μ bounded and a' clipped."""
-
-    n_drifts = 1
-
-    def coefficients(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        (drift,), diffusion = self._read(state, action)
-        return drift.tanh(), diffusion.matrix()
-
-    def _increment(self, drifts: list[Tensor], diffusion: Diffusion, action: Tensor, h: float) -> Increment:
-        return Increment(torch.add(action, drifts[0].tanh(), alpha=h), diffusion, h, clipped=True)
-
-
 class LimitedGenerator(ActionGenerator):
     """Chooses the next action inside the interval that a rate limit can reach.
 
@@ -118,13 +113,15 @@ class LimitedGenerator(ActionGenerator):
         self.register_buffer("reach", reach, persistent=False)
         self.h = h
 
+    @override
     def coefficients(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """A bounded rate has no diffusion limit, so these match one training step to first order in ε."""
-        increment = self.forward(state, action, self.h)
+        increment = self.increment(state, action, self.h)
         assert increment.interval is not None
         slope = increment.interval[1] * (1 - increment.centre.tanh().square()) / self.h**0.5
         return (increment.squash(increment.centre) - action) / self.h, slope[..., None] * increment.diffusion.matrix()
 
+    @override
     def _increment(self, drifts: list[Tensor], diffusion: Diffusion, action: Tensor, h: float) -> Increment:
         reach = self.reach * (h / self.h) if h > self.h else self.reach
         low, high = (action - reach).clamp(min=-1), (action + reach).clamp(max=1)
@@ -152,16 +149,6 @@ def rate_cost(increment: Increment, action: Tensor, h: float) -> Tensor:
 def improvement_loss(value: Tensor, cost: Tensor) -> Tensor:
     """c − Q(s', a') for a reparameterised a': eq. 67 over one finite step. (B,)."""
     return cost - value
-
-
-def generator_loss(value: Callable[[Tensor], Tensor], action: Tensor, drift: Tensor, sigma: Tensor, cost: Tensor) -> Tensor:
-    """c − μ·∂Q/∂a − ½ tr(σσᵀ ∂²Q/∂a²) (eq. 67), which only the cost rate c keeps bounded. (B,)."""
-    return cost - generator(value, action, drift, sigma)
-
-
-def score_loss(increment: Increment, latent: Tensor, advantage: Tensor) -> Tensor:
-    """−ln π(a'|s, a)·advantage (eq. 62, with its ln det σ and with a' in the weight), for a fixed draw. (B,)."""
-    return surprise(latent - increment.centre, increment.diffusion, increment.time) * advantage
 
 
 def temperature_loss(log_temperature: Tensor, log_density: Tensor, target_entropy: float) -> Tensor:

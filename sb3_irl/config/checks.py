@@ -1,19 +1,20 @@
-"""Reading of arguments and data, with errors that name the cause."""
+"""Reading of arguments, with errors that name the cause."""
 
 import difflib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-LARGEST = float(np.finfo(np.float32).max)
+#: A limit for all actions, or one for each, in the action's shape or flat.
+type Rate = float | tuple[Rate, ...]
 
 
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, above: bool = False) -> float:
     """`value` as a finite float from `low` (or `above` it) to `high`. Text counts, because YAML reads 1e-3 as text."""
-    with suppress(TypeError, ValueError):
+    with suppress(TypeError, ValueError, OverflowError):
         result = float(value)
         if math.isfinite(result) and low <= result <= high and not (above and result == low) and type(value) is not bool:
             return result
@@ -38,31 +39,24 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
-def refuse_unknown(owner: str, given: dict[str, Any], known: Collection[str]) -> None:
+def rate(name: str, value: Any) -> Rate | None:
+    """Positive numbers, where infinity is no limit."""
+
+    def frozen(part: Any) -> Rate:
+        return tuple(map(frozen, part)) if isinstance(part, list) else part
+
+    if value is None:
+        return None
+    with suppress(TypeError, ValueError):
+        kind = np.asarray(value).dtype.kind
+        array = np.asarray(value, int if kind == "i" else float)
+        if kind != "b" and array.size and np.all(array > 0):
+            return frozen(array.tolist())
+    raise ValueError(f"{name} must be a positive number, or one for each action; got {value!r}")
+
+
+def refuse_unknown(owner: str, given: Mapping[str, object], known: Collection[str]) -> None:
     for name, value in given.items():
         if name not in known:
             hint = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name, known, 1))
             raise TypeError(f"{owner} got an unexpected keyword argument {name}={value!r}.{hint}")
-
-
-def require_finite(name: str, values: Any, first_env: int = 0) -> None:
-    """Refuse NaN, and whatever is infinite in float32, in an array (or a dict of them) with a row an environment."""
-    if isinstance(values, dict):
-        for key, part in values.items():
-            require_finite(f"{name}[{key!r}]", part, first_env)
-    elif values.dtype.kind == "f" and not float(np.abs(values).max(initial=0)) <= LARGEST:
-        row, *index = np.argwhere(~(np.abs(values, dtype=float) <= LARGEST))[0].tolist()
-        place = f" at index {index}" if index else ""
-        raise ValueError(
-            f"The {name} of environment {first_env + row} is not finite: {values[row][tuple(index)]}{place}. "
-            "It was not used or stored. Fix the environment, or replace such values in a wrapper."
-        )
-
-
-def require_finite_step(observation: Any, reward: np.ndarray, infos: list[dict[str, Any]]) -> None:
-    require_finite("observation", observation)
-    require_finite("reward", reward)
-    for env, info in enumerate(infos):
-        if (final := info.get("terminal_observation")) is not None:
-            row = {key: np.array([part]) for key, part in final.items()} if isinstance(final, dict) else np.array([final])
-            require_finite("terminal observation", row, env)

@@ -1,12 +1,9 @@
 """The value estimator (VE): Q(s, a), and the targets that it is regressed on."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
 from sb3_irl.core.mlp import MLP, Architecture
-from sb3_irl.core.sde import generator
 
 #: Values span tens of typical rewards; this gain lets weights of ordinary size reach them early.
 GAIN = 20.0
@@ -32,13 +29,6 @@ def combine(values: Tensor, pessimism: float) -> Tensor:
 def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
     """R + γ·Q(y') (eq. 41). On a step of the ESE it is eq. 38 with AQ as a difference quotient. (B,)."""
     return torch.addcmul(reward, discount, next_value)
-
-
-def kolmogorov_residual(
-    value: Callable[[Tensor], Tensor], point: Tensor, drift: Tensor, diffusion: Tensor, reward_rate: Tensor, rho: float
-) -> Tensor:
-    """δ = r − ρQ + AQ (eq. 36-38), with the exact generator and ρ = −ln γ for a unit of time. (B,)."""
-    return reward_rate - rho * value(point) + generator(value, point, drift, diffusion)
 
 
 def regression_loss(values: Tensor, target: Tensor) -> Tensor:

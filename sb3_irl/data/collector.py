@@ -5,8 +5,13 @@ import torch
 from stable_baselines3.common.noise import ActionNoise
 from torch import Tensor
 
-from sb3_irl.core.action_generator import wander
-from sb3_irl.policies import IRLPolicy, Observation
+from sb3_irl.config.options import Options
+from sb3_irl.core.actor import wander
+from sb3_irl.core.control import ControlLaw
+from sb3_irl.core.networks import Networks
+from sb3_irl.units.actuator import Actuator
+from sb3_irl.units.encoder import Encoder
+from sb3_irl.units.sensor import Observation
 
 #: `activity` is a mean over about this many transitions.
 ACTIVITY_MEMORY = 5_000
@@ -18,7 +23,8 @@ class Collector:
     #: What a saved model needs to go on where it stopped.
     SAVED = ("memory", "starting", "activity")
 
-    def __init__(self) -> None:
+    def __init__(self, encoder: Encoder, networks: Networks, law: ControlLaw, actuator: Actuator) -> None:
+        self.encoder, self.networks, self.law, self.actuator = encoder, networks, law, actuator
         self.memory = np.zeros((0, 0), np.float32)
         self.random = np.random.default_rng()
         self.starting = np.ones(0, bool)
@@ -27,46 +33,42 @@ class Collector:
         #: The recent mean of Δa².
         self.activity = 0.0
 
-    def reset(self, policy: IRLPolicy, n_envs: int) -> None:
-        self.memory = np.zeros((n_envs, policy.law.memory_size), np.float32)
+    def seed(self, experience: int) -> None:
+        """From NumPy's global generator. The experience is mixed in, so that a resumed run does not replay its first noise."""
+        self.random = np.random.default_rng([np.random.randint(2**31), experience])
+
+    def reset(self, n_envs: int) -> None:
+        self.memory = np.zeros((n_envs, self.law.memory_size), np.float32)
         self.starting = np.ones(n_envs, bool)
         self.noise = np.zeros((), np.float32)
 
     def restart(self, dones: np.ndarray) -> None:
         self.memory[dones] = 0
-        self.starting = dones.astype(bool)
+        self.starting = dones.copy()
 
     def act(
-        self,
-        policy: IRLPolicy,
-        observation: Observation,
-        correlation: float,
-        warmup_std: float | None,
-        action_noise: ActionNoise | None,
+        self, options: Options, warming: bool, observation: Observation, action_noise: ActionNoise | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The actions to send, and the latent actions that take effect in this step.
-
-        :param correlation: between successive steps, of the warm-up's path or else of the policy's noise
-        :param warmup_std: follow a random path with this spread; None follows the policy
-        """
-        batch, n_envs, _ = policy.read(observation)
-        law, device = policy.law, policy.device
+        """The actions to send, and the latent actions that take effect in this step. A warm-up follows a random path."""
+        law, networks, n_envs, device = self.law, self.networks, len(self.memory), self.law.rest.device
+        correlation = (options.warmup_correlation if warming else options.noise_correlation) ** options.h
         white = self.random.standard_normal((n_envs, law.n_actions), np.float32)
         # A lag of unit gain keeps the slow part of the noise, which moves the plant, and drops the part that only shakes it.
         self.noise = correlation * self.noise + (1 - correlation) * white
-        noise = torch.as_tensor(self.noise if warmup_std is None else warmup_std * white, device=device)
+        noise = torch.as_tensor(options.warmup_std * white if warming else self.noise, device=device)
 
         def override(wish: Tensor, previous: Tensor) -> Tensor:
-            if warmup_std is not None:
+            if warming:
                 wish = wander(previous, noise, correlation)
             return wish if action_noise is None else wish + wish.new_tensor(action_noise()).reshape(-1, law.n_actions)
 
-        with torch.inference_mode():
+        with self.encoder.without_gradients():
             memory = torch.as_tensor(self.memory, device=device)
-            sent = law.sent(memory)
-            latent, memory = policy.forward(batch, memory, noise, override)
+            sent = law.unpack(memory).sent
+            state = self.encoder.forward(self.encoder.sensor.tensors(observation))
+            latent, memory = law.forward(networks.actor, networks.estimator, state, memory, noise, override)
             moves = (latent - sent[-1]).numpy(force=True)[~self.starting]
-            command, effective = policy.actuator.command(latent), (sent[0] if law.delay else latent).numpy(force=True)
+            command, effective = self.actuator.command(latent), (sent[0] if law.delay else latent).numpy(force=True)
         self.memory = memory.numpy(force=True).copy()
         self.moved, self.n_moves = self.moved + float(np.abs(moves).sum()), self.n_moves + moves.size
         excess = float(np.vdot(moves, moves)) / law.n_actions - len(moves) * self.activity

@@ -1,0 +1,1 @@
+"""Dealings with Stable-Baselines3 and Gymnasium: their spaces, wrappers and files."""

@@ -1,0 +1,1 @@
+"""Options as frozen, typed values. Nothing here needs torch."""

@@ -1,0 +1,116 @@
+"""From what the user gives, and a preset, to the options in force at each moment."""
+
+from collections.abc import Mapping
+from copy import replace
+from dataclasses import dataclass
+from typing import Any, Self
+
+from sb3_irl.config.checks import refuse_unknown
+from sb3_irl.config.options import DECLARATIONS, Frozen, Options, Task
+from sb3_irl.config.presets import PRESETS
+from sb3_irl.config.schedules import KINDS, Growth, Progress, Schedule
+
+#: A head start has halved after this many reference steps of experience; later under a rate limit, which makes
+#: the action one more state to explore.
+HEAD_START_STEPS, LIMITED_HEAD_START_STEPS = 1_000, 2_500
+
+
+@dataclass(frozen=True)
+class Config:
+    """The options' final values, and the schedules on which defaults approach them."""
+
+    options: Options
+    schedules: Mapping[str, Schedule]
+
+    @classmethod
+    def of(cls, task: Task, **given: Any) -> Self:
+        """Check what is given. An option that is None, or left out, takes its preset's value."""
+        return cls._resolve(task, given, None)
+
+    def amend(self, loading: bool = False, **given: Any) -> Self:
+        """With these options changed and all else as it was. None returns an option to its preset's value."""
+        amended = self._resolve(self.options.task, given, self)
+        for name in given:
+            old, new, changes = getattr(self.options, name), getattr(amended.options, name), DECLARATIONS[name].changes
+            if name == "max_rate" and (old is None) != (new is None):  # the APG of a limited plant has other outputs
+                changes = "never"
+            if old != new and changes != "always" and not (loading and changes == "on load"):
+                remedies = [f"model.controller({name}=...)"] * (name in ("dt", "max_rate", "delay"))
+                remedies += [f"IRL.load(path, {name}=...)"] * (changes == "on load")
+                remedy = f"Use {' or '.join([*remedies, 'a new model'])}."
+                raise ValueError(f"{name}={given[name]!r} does not fit this model, which has {name}={old!r}. {remedy}")
+        return amended
+
+    @classmethod
+    def _resolve(cls, task: Task, arguments: dict[str, Any], earlier: Config | None) -> Self:
+        refuse_unknown("IRL", arguments, DECLARATIONS)
+        if isinstance(arguments.get("target_entropy"), str) and arguments["target_entropy"] == "auto":
+            arguments["target_entropy"] = None
+        given = {name: value for name, value in arguments.items() if value is not None}
+        kept = DECLARATIONS.keys() - arguments.keys() if earlier else set()
+        names = frozenset(given) | (earlier.options.given & kept if earlier else set())
+        if "gradient_steps" in given and "update_ratio" not in names:  # SAC's meaning of gradient_steps=-1
+            given["update_ratio"], kept = 1.0, kept - {"update_ratio"}
+        # A default may read the options above it, so they are filled in one by one.
+        options, schedules = object.__new__(Options), {}
+        values = vars(options)
+        values.update(task=task, given=names)
+        for name, declaration in DECLARATIONS.items():
+            preset = PRESETS[values.get("preset", "default")]
+            schedule = None if name in given or name in preset else declaration.schedule
+            if earlier and name in kept:
+                value, schedule = getattr(earlier.options, name), earlier.schedules.get(name)
+            elif name == "terms" and name in given:
+                if not isinstance(given[name], Mapping):
+                    raise ValueError(f"{name} must be a dict; got {given[name]!r}")
+                value = {**(earlier.options.terms if earlier else preset.get(name, declaration.default)), **given[name]}
+            elif name in given:
+                value = given[name]
+            else:
+                default = preset.get(name, declaration.default)
+                value = default(options) if callable(default) else default
+            values[name] = declaration.check(name, value)
+            if schedule:
+                schedules[name] = schedule
+        grows = "prediction" in earlier.schedules if earlier else options.preset == "default"
+        if grows and "prediction" not in given.get("terms", ()):
+            schedules["prediction"] = Growth(0)
+        return cls(options, schedules)
+
+    def restate_step(self, dt: float) -> Self:
+        """The same step, with its true length in seconds in place of a guess."""
+        return (
+            replace(self, options=replace(self.options, dt=dt, reference_dt=dt / self.options.h))
+            if dt != self.options.dt
+            else self
+        )
+
+    def scarcity(self, experience: int) -> float:
+        """The share of a head start that is left: 1 without experience, then falling to 0."""
+        half_life = HEAD_START_STEPS if self.options.max_rate is None else LIMITED_HEAD_START_STEPS
+        return 1 / (1 + (experience * self.options.h / half_life) ** 2)
+
+    def at(self, experience: int, activity: float = 0.0) -> Options:
+        """The options in force after so many transitions, when the mean of Δa² is `activity`."""
+        options = self.options
+        progress = Progress(experience, self.scarcity(experience), activity / (options.n_decisions * options.h**2))
+        finals = vars(options) | {"prediction": options.terms["prediction"]}
+        values: dict[str, Any] = {name: schedule.at(finals[name], progress) for name, schedule in self.schedules.items()}
+        if "prediction" in values:
+            values["terms"] = Frozen({**options.terms, "prediction": values.pop("prediction")})
+        values["policy_delay"] = round(values.get("policy_delay", options.policy_delay))
+        return replace(options, **values)
+
+    def record(self) -> dict[str, Any]:
+        """Plain values, as a model's attributes and its file hold them."""
+        schedules = {name: [type(schedule).__name__, schedule.start] for name, schedule in self.schedules.items()}
+        values = {name: getattr(self.options, name) for name in DECLARATIONS}
+        return values | {"given": sorted(self.options.given), "schedules": schedules}
+
+    @classmethod
+    def from_record(cls, task: Task, record: Mapping[str, Any]) -> Self:
+        """Options that were added since the record was made take their defaults."""
+        record = {**cls.of(task, **{name: record[name] for name in ("preset", "dt", "max_rate")}).record(), **record}
+        values = {name: declaration.check(name, record[name]) for name, declaration in DECLARATIONS.items()}
+        schedules = {name: KINDS[kind](start) for name, (kind, start) in record["schedules"].items()}
+        return cls(Options(task, frozenset(record["given"]), **values), schedules)

@@ -1,0 +1,43 @@
+"""The presets. Each is a row of values in place of the declared defaults, and an explicit argument overrides it."""
+
+from typing import Any
+
+from sb3_irl.config.options import reference_step
+
+PAPER: dict[str, Any] = {
+    "gamma": lambda options: 0.6**options.dt,
+    "reference_dt": lambda options: reference_step(options.dt, options.gamma),
+    "learning_rate": 3e-3,
+    "tau": 1.0,
+    "target_update_interval": "rollout",
+    "train_freq": (1, "episode"),
+    "update_ratio": 0.5,
+    "policy_delay": 1,
+    "collocation_ratio": 0.25,
+    "n_steps": 1,
+    "smoothness": 0.5,
+    "warmup_std": 1.0,
+    "noise_correlation": 0.0,
+    "increment": "euler",
+    "timing": "previous",
+    "diffusion": "full",
+    "terms": {
+        "td": 1,
+        "kolmogorov": 0.1,
+        "likelihood": 1,
+        "prediction": 1,
+        "state_lipschitz": 0.01,
+        "score": 0.1,
+        "generator": 1,
+        "action_lipschitz": 0.01,
+        "range": 1,
+        "temperature": 1,
+    },
+}
+PRESETS = {"default": {}, "paper": PAPER}
+
+#: Each preset's `policy_kwargs`. An activation is named as in `torch.nn`.
+NETWORKS: dict[str, dict[str, Any]] = {
+    "default": {"net_arch": [128, 128], "activation_fn": "SiLU", "layer_norm": True, "n_critics": 2},
+    "paper": {"net_arch": [64, 64], "activation_fn": "Sigmoid", "layer_norm": False, "n_critics": 1},
+}

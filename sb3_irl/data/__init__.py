@@ -1,0 +1,1 @@
+"""From the plant, through the replay buffer, to windows of experience."""

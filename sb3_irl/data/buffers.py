@@ -1,0 +1,92 @@
+"""Making a replay buffer, ending its episodes, and fitting a saved one to a model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_irl.config.options import Options
+from sb3_irl.data.replay import is_sequential, take
+from sb3_irl.paper.replay import BernoulliReplayBuffer
+
+
+def make(
+    options: Options,
+    size: int,
+    space: spaces.Space,
+    kind: type[ReplayBuffer] | None,
+    arguments: Mapping[str, Any],
+    env: VecEnv | None,
+    device: torch.device,
+) -> ReplayBuffer:
+    """A buffer that holds latent actions, which the space of a `Discrete(2)` plant would round."""
+    kind = kind or (DictReplayBuffer if isinstance(space, spaces.Dict) else ReplayBuffer)
+    if options.storage == "bernoulli":
+        if kind is not ReplayBuffer or arguments["optimize_memory_usage"]:
+            raise ValueError(
+                "storage='bernoulli' takes no Dict observations, replay_buffer_class or optimize_memory_usage. "
+                "Pass storage='uniform'."
+            )
+        kind = BernoulliReplayBuffer
+    if issubclass(kind, HerReplayBuffer):
+        arguments = {**arguments, "env": env}  # needed only to sample, so a model loads without one
+    return kind(size, space, spaces.Box(-1, 1, (options.task.n_actions,)), device=device, **arguments)
+
+
+def attach(buffer: ReplayBuffer, env: VecEnv | None) -> None:
+    """HER asks the environment for its rewards."""
+    if isinstance(buffer, HerReplayBuffer):
+        buffer.env = env
+
+
+def fits(buffer: ReplayBuffer, options: Options, n_envs: int) -> bool:
+    """Whether a model can add to `buffer` as it is."""
+    if isinstance(buffer, BernoulliReplayBuffer):
+        return options.storage == "bernoulli"
+    return options.storage == "uniform" and buffer.n_envs == n_envs
+
+
+def adopt_arguments(given: dict[str, Any], arguments: Mapping[str, Any]) -> None:
+    """`n_steps` and `gamma` among a buffer's arguments are Stable-Baselines3's other way to give those options."""
+    for name in {"n_steps", "gamma"} & arguments.keys():
+        if given[name] not in (None, arguments[name]):
+            raise ValueError(f"{name}={given[name]!r} disagrees with {arguments[name]!r} in replay_buffer_kwargs. Give one.")
+        given[name] = arguments[name]
+
+
+def uncut(buffer: ReplayBuffer) -> None:
+    """Clear an old mark of `cut` from the row that is written next. A buffer that ignores time limits would keep it."""
+    if is_sequential(buffer):
+        buffer.timeouts[buffer.pos] = 0
+
+
+def cut(buffer: ReplayBuffer) -> None:
+    """Mark the newest steps as truncated, so that no path runs on into an unrelated episode."""
+    if isinstance(buffer, HerReplayBuffer):
+        for env in np.flatnonzero(buffer._current_ep_start != buffer.pos):
+            buffer._compute_episode_length(int(env))
+    elif is_sequential(buffer) and buffer.size():
+        unfinished = buffer.dones[buffer.pos - 1] == 0
+        buffer.dones[buffer.pos - 1, unfinished] = buffer.timeouts[buffer.pos - 1, unfinished] = 1
+
+
+def refill(target: ReplayBuffer, source: ReplayBuffer) -> None:
+    """Add `source`'s transitions, in order, to a buffer for another number of environments."""
+    if source.optimize_memory_usage:
+        raise ValueError(f"A buffer with optimize_memory_usage loads only on its own {source.n_envs} environments")
+    oldest_first = (np.arange(source.size()) + source.pos * source.full) % source.buffer_size
+    rows, envs = np.tile(oldest_first, source.n_envs), np.arange(source.n_envs).repeat(len(oldest_first))
+    length = -(-len(rows) // target.n_envs)
+    for step, picks in enumerate(np.resize(np.arange(len(rows)), (target.n_envs, length)).T):
+        index = rows[picks], envs[picks]
+        done = source.dones[index] > 0
+        truncated = np.where(done, source.timeouts[index] > 0, (index[0] == oldest_first[-1]) | (step == length - 1))
+        infos: Any = source.infos[index] if isinstance(source, HerReplayBuffer) else [{}] * len(picks)
+        infos = [{**info, "TimeLimit.truncated": flag} for info, flag in zip(infos, truncated, strict=True)]
+        observations = take(source.observations, index), take(source.next_observations, index)
+        target.add(*observations, source.actions[index], source.rewards[index], done | truncated, infos)

@@ -1,0 +1,51 @@
+"""From windows in the task's units to a batch of standardised states."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sb3_irl.core.control import ControlLaw
+from sb3_irl.core.networks import Batch
+from sb3_irl.learning.targets import path_return
+from sb3_irl.learning.windows import Windows
+from sb3_irl.units.encoder import Encoder
+
+
+def encode(windows: Windows, encoder: Encoder, law: ControlLaw, population: int | None = None) -> Batch:
+    """Only `state` carries a gradient. With a `population`, the encoder's statistics take the windows in first."""
+
+    def tensor(array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, dtype=torch.float32, device=law.rest.device)
+
+    def features(steps: np.ndarray) -> Tensor:
+        return encoder.features(encoder.sensor.tensors(windows.observe(steps)))
+
+    length = windows.mask.sum(0)
+    first = features(np.zeros_like(length))
+    if population:
+        encoder.moments.update(first, population)
+    state = encoder.standardise(first)
+    with torch.no_grad():
+        next_state = encoder.standardise(features(np.ones_like(length)))
+        single = len(windows.mask) == 1
+        last_state = next_state if single else encoder.standardise(features(length))
+        cue = last_state if not law.lag else state.detach() if single else encoder.standardise(features(length - 1))
+    action, reward, terminated = tensor(windows.action[0]), tensor(windows.reward[0]), tensor(windows.terminated[0])
+    real = 1.0
+    if law.delay:  # A late sensor repeats its first reading, which is no step of the plant.
+        real = (next_state != state).any(1) | (action != law.rest).any(1) | (reward != 0)  # type: ignore[assignment]
+    path_reward, path_discount = path_return(windows.reward, windows.discount * (1 - windows.terminated), windows.mask)
+    return Batch(
+        state=state,
+        action=action,
+        reward=reward,
+        next_state=next_state,
+        terminated=terminated,
+        path_reward=tensor(path_reward),
+        path_discount=tensor(path_discount),
+        last_state=last_state,
+        last_action=tensor(windows.action[length - 1, np.arange(len(length))]),
+        cue=cue,
+        weight=tensor(windows.weight) * real,
+        model_weight=tensor(windows.model_weight) * real,
+    )

@@ -1,0 +1,84 @@
+"""Points off the replayed paths, at which the VE is made to obey the generator of both SDEs."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sb3_irl.config.options import MOST_DECISIONS, Options
+from sb3_irl.core.actor import wander
+from sb3_irl.core.critic import td_target
+from sb3_irl.core.networks import Networks
+
+#: The spread of a new point's action around the policy's.
+JITTER = 0.7
+#: This share of new points takes about half its coordinates from another, to reach states between the visited ones.
+CROSSOVER = 0.3
+#: While experience is scarce, new points are also scattered by up to this many deviations, to reach holes in the data.
+SCATTER = 1.2
+#: A point's weight falls by e when the ESE's variance reaches this share of a typical change's square.
+TRUST = 0.1
+#: Over one reference step: the chance that a trusted point walks on, and its action's correlation.
+SURVIVAL, WALK_CORRELATION = 0.8, 0.9
+
+
+class Rollout(NamedTuple):
+    """A few steps of both SDEs from each point: the arguments of `bootstrap`, then how far the ESE trusts them."""
+
+    reward: Tensor
+    discount: Tensor
+    state: Tensor
+    action: Tensor
+    cost: Tensor
+    trust: Tensor
+
+
+class Walkers(NamedTuple):
+    """Where the last points ended, their actions, and each one's chance of walking on."""
+
+    state: Tensor
+    action: Tensor
+    chance: Tensor
+
+
+def scatter(state: Tensor, action: Tensor, length: Tensor, size: int, scarcity: float) -> tuple[Tensor, Tensor]:
+    """`size` points near replayed ones, spread along the paths' `length`. By time, most would sit at an equilibrium."""
+    rows = torch.multinomial(length, size, replacement=True)
+    state, action = state[rows], torch.add(action[rows], torch.randn_like(action[rows]), alpha=JITTER).clamp(-1, 1)
+    crossed = (torch.rand_like(state) < 0.5) & (torch.rand_like(state[:, :1]) < CROSSOVER)
+    state = torch.where(crossed, state.roll(1, 0), state)
+    return state.addcmul(torch.randn_like(state), torch.rand_like(state[:, :1]), value=SCATTER * scarcity), action
+
+
+def walk_on(walkers: Walkers, options: Options, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+    """Where the ESE is trusted, the last points walk on under a wandering action, in place of the new ones given here.
+
+    That fills the gaps between the few paths that the plant has really taken.
+    """
+    rows = torch.arange(len(state), device=state.device) % len(walkers.state)
+    reached, held, chance = (part[rows] for part in walkers)
+    walks = (torch.rand_like(chance) < chance)[:, None]
+    wandered = wander(held, torch.randn_like(held), WALK_CORRELATION ** _duration(options))
+    return torch.where(walks, reached, state), torch.where(walks, wandered, action)
+
+
+def walkers_after(rollout: Rollout, options: Options, action: Tensor) -> Walkers:
+    return Walkers(rollout.state, action, rollout.trust * rollout.discount * SURVIVAL ** _duration(options))
+
+
+def roll_out(networks: Networks, options: Options, state: Tensor, action: Tensor, lag: int) -> Rollout:
+    total, discount, doubt = state.new_zeros(len(state)), state.new_ones(len(state)), state.new_zeros(len(state))
+    for _ in range(min(options.n_decisions, MOST_DECISIONS)):
+        cue = state
+        for _ in range(options.stride):
+            estimate = networks.estimator(state, action)
+            state, reward = networks.estimator.advance(state, estimate, torch.randn_like(estimate.drift))
+            total = td_target(total, discount, reward * options.h)
+            discount = discount * torch.sigmoid(-estimate.termination_logit) * options.gamma
+            doubt = doubt.maximum((2 * estimate.diffusion.log_scale).exp().mean(1))
+        action, cost, _ = networks.draw(options, networks.actor.increment(cue if lag else state, action, options.span), action)
+    return Rollout(total, discount, state, action, cost, torch.exp(doubt / -TRUST))
+
+
+def _duration(options: Options) -> float:
+    return min(options.n_decisions, MOST_DECISIONS) * options.span

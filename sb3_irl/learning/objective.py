@@ -1,0 +1,73 @@
+"""The named loss terms, each a loss for every row. All gradient routing is here.
+
+Each term moves the network that `TERMS` names. The critic's also move a learned feature extractor, through
+`batch.state`, and `temperature` moves α alone.
+"""
+
+import torch
+from torch import Tensor
+
+from sb3_irl.config.options import TERMS, Options
+from sb3_irl.core.actor import improvement_loss, temperature_loss
+from sb3_irl.core.critic import regression_loss
+from sb3_irl.core.dynamics import likelihood_loss, prediction_loss, termination_loss
+from sb3_irl.core.networks import Batch, Decision, Networks
+from sb3_irl.learning.targets import Targets
+from sb3_irl.paper import terms as paper
+
+#: One row in this many shows the APG an unrelated previous action, so that it is good from any.
+RESTART_EVERY = 8
+
+
+def losses(
+    networks: Networks, options: Options, batch: Batch, targets: Targets, lag: int = 0, everyone: bool = True
+) -> dict[str, Tensor]:
+    """The mean of each term that is on; without `everyone`, of the critic's alone. It compiles as one graph."""
+    on = {TERMS[name] for name, weight in options.terms.items() if weight}
+    terms = _of_critic(networks, options, batch, targets) if "critic" in on else {}
+    if everyone and "estimator" in on:
+        terms |= _of_estimator(networks, batch, targets) | paper.of_estimator(networks, options, batch)
+    if everyone and "actor" in on:
+        terms |= _of_actor(networks, options, batch, targets, lag)
+    return {name: term.mean() for name, term in terms.items() if options.terms[name]}
+
+
+def _of_critic(networks: Networks, options: Options, batch: Batch, targets: Targets) -> dict[str, Tensor]:
+    values = networks.critic(torch.cat([batch.state, targets.point_state]), torch.cat([batch.action, targets.point_action]))
+    replayed, points = values.split([len(batch.state), len(targets.point_state)], 1)
+    terms = {"td": regression_loss(replayed, targets.td) * batch.weight}
+    if options.terms["collocation"]:
+        terms["collocation"] = regression_loss(points, targets.point_target) * (
+            targets.point_weight * options.collocation_ratio
+        )
+    if options.terms["kolmogorov"]:
+        terms["kolmogorov"] = regression_loss(replayed, targets.kolmogorov) * (batch.weight * (1 - batch.terminated))
+    return terms
+
+
+def _of_estimator(networks: Networks, batch: Batch, targets: Targets) -> dict[str, Tensor]:
+    estimate = networks.estimator(batch.state.detach(), batch.action)
+    return {
+        "likelihood": likelihood_loss(estimate, targets.change) * batch.model_weight,
+        "prediction": prediction_loss(estimate, targets.change) * batch.model_weight,
+        "termination": termination_loss(estimate, batch.terminated) * batch.weight,
+    }
+
+
+def _of_actor(networks: Networks, options: Options, batch: Batch, targets: Targets, lag: int) -> dict[str, Tensor]:
+    cue, previous, state, points = batch.cue, batch.last_action, batch.last_state, 0
+    if not lag:  # up to half the rows give way to collocation points, which come first
+        restarts, points = len(cue) // RESTART_EVERY, min(len(targets.point_state), len(cue) // 2)
+        end = len(cue) - points
+        state = cue = torch.cat([targets.point_state[:points], batch.state[:restarts].detach(), cue[restarts:end]])
+        previous = torch.cat([targets.point_action[:points], previous[:restarts].roll(1, 0), previous[restarts:end]])
+    increment = networks.actor.increment(cue, previous, options.span)
+    decision = Decision(cue, previous, state, increment, *networks.draw(options, increment, previous))
+    terms = paper.of_actor(networks, options, batch, decision)
+    if options.terms["improvement"]:
+        terms["improvement"] = improvement_loss(networks.value(state, decision.action), decision.cost) / options.span
+    if isinstance(options.ent_coef, str):  # the entropy is held where the plant really goes
+        terms["temperature"] = temperature_loss(
+            networks.log_temperature, decision.log_density[points:].detach(), options.target_entropy
+        )
+    return terms

@@ -1,0 +1,31 @@
+"""How many updates to make, and in what rounds."""
+
+from sb3_irl.config.config import HEAD_START_STEPS, Config
+from sb3_irl.config.options import Options
+
+#: The fewest and the most updates in a round.
+ROUNDS = 4, 16
+#: Wide observations gain nothing from long rounds, so a round's length times their size stays under this if it can.
+ROUND_FEATURES = 2_000
+#: After a resume without its buffer, updates are back at their full pace once this many transitions have arrived.
+REFILL_STEPS = 5_000
+
+
+def round_size(options: Options, experience: int, n_features: int) -> int:
+    """How many updates share one draw from the buffer and one pass for their targets: more as learning slows."""
+    fewest, most = ROUNDS
+    return max(min(int(2 * experience * options.h / HEAD_START_STEPS), most, ROUND_FEATURES // n_features), fewest)
+
+
+def updates_earned(config: Config, experience: int, n_collected: int, n_stored: int, capacity: int) -> float:
+    """The updates, perhaps a fraction, that a rollout of `n_collected` transitions pays for."""
+    options = config.options
+    if experience <= options.learning_starts:
+        return 0.0
+    earned: float = options.gradient_steps
+    if earned < 0:  # the head start is counted in reference steps, so it costs the same at any rate
+        extra = config.at(experience).update_ratio - options.update_ratio
+        earned = n_collected * (options.update_ratio + extra * min(options.h, 1))
+    # If the buffer was left behind, a few good episodes alone would teach the model to forget all else.
+    surely_kept = experience * (0.25 if options.storage == "bernoulli" else 0.9)
+    return earned * min(n_stored / min(surely_kept, capacity, REFILL_STEPS), 1) ** 2

@@ -1,0 +1,1 @@
+"""Between the task's units and the networks', in torch and NumPy alone."""
