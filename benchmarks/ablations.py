@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sb3_irl import MlpPolicy
-from sb3_irl.core.action_generator import ActionGenerator, Increment
+from sb3_irl.core.actor import ActionGenerator, Increment
 from sb3_irl.core.mlp import Architecture
 from sb3_irl.core.networks import Networks
 from sb3_irl.core.sde import Diffusion
@@ -17,8 +17,8 @@ class StatelessGenerator(ActionGenerator):
 
     n_drifts = 1
 
-    def forward(self, state: Tensor, action: Tensor, h: float) -> Increment:
-        return super().forward(state, torch.zeros_like(action), h)
+    def increment(self, state: Tensor, action: Tensor, h: float) -> Increment:
+        return super().increment(state, torch.zeros_like(action), h)
 
     def step(self, state: Tensor, action: Tensor, h: float) -> Tensor:
         return super().step(state, torch.zeros_like(action), h)

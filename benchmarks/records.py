@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sb3_irl.persistence import atomic_file
+from sb3_irl.files import atomic_file
 
 RESULTS = Path(__file__).parent / "results"
 

@@ -204,7 +204,6 @@ class IRL(OffPolicyAlgorithm):
     def _configure(self, config: Config) -> None:
         """Mirror `config` in the attributes that Stable-Baselines3 reads and saves."""
         options, (count, unit) = config.options, config.options.train_freq
-        Origin(*self._dt_origin).require_sure(options)
         if self.env is not None and self.env.num_envs > 1 and unit == "episode":
             raise ValueError(f"train_freq={options.train_freq} needs one environment; got {self.n_envs}. Count it in steps.")
         derived = {
@@ -246,6 +245,7 @@ class IRL(OffPolicyAlgorithm):
         super().set_random_seed(self.seed)
         plant = {name: getattr(self.options, name) for name in FROM_MODEL}
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs, **plant)
+        Origin(*self._dt_origin).require_sure(self.options)
         self.policy = policy = policy.to(self.device)
         networks = policy.networks
         networks.set_temperature(initial_temperature(self.options.ent_coef))
@@ -394,7 +394,9 @@ class IRL(OffPolicyAlgorithm):
         with swapped(self, "env", plant):
             total_timesteps, _ = super()._setup_learn(total_timesteps, None, reset_num_timesteps, tb_log_name)
         self._needs_reset &= not resets
-        return total_timesteps, self._init_callback(callback, progress_bar)
+        callback = self._init_callback(callback, progress_bar)
+        plant.watch(callback)
+        return total_timesteps, callback
 
     def _ready_plant(self) -> Plant:
         if self.env is None:

@@ -39,6 +39,7 @@ FORECAST_PATHS = 64
 #: Arguments of SAC's policy that do nothing without gSDE, or (the last) that IRL answers by always sharing.
 IGNORED = ("log_std_init", "use_expln", "clip_mean", "use_sde", "share_features_extractor")
 NETWORK = NETWORKS["default"]
+ACTIVATION = getattr(nn, NETWORK["activation_fn"])
 
 
 def network_options(preset: str, given: Any) -> dict[str, Any]:
@@ -78,7 +79,7 @@ class IRLPolicy(BasePolicy):
         action_space: spaces.Space,
         lr_schedule: Schedule,
         net_arch: list[int] | dict[str, list[int]] | None = None,
-        activation_fn: type[nn.Module] = getattr(nn, NETWORK["activation_fn"]),
+        activation_fn: type[nn.Module] = ACTIVATION,
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
         features_extractor_kwargs: dict[str, Any] | None = None,
         normalize_images: bool = True,

@@ -1,11 +1,17 @@
 """Small environments and models that the tests share."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import nn
 
 from sb3_irl import IRL
+from sb3_irl.data.replay import Replay
+from sb3_irl.learning.targets import path_return
 
 
 def tiny(env="Pendulum-v1", policy="MlpPolicy", **options):
@@ -28,6 +34,22 @@ def weights(model):
     return model.policy.parameters_to_vector()
 
 
+def sample_paths(model, n_steps, gamma):
+    """The two ends of replayed windows, and what is earned between them."""
+    windows = Replay(model.replay_buffer).sample(1_000, n_steps, gamma)
+    length = windows.mask.sum(0)
+    first, second, last = windows.observe(np.stack([0 * length, 0 * length + 1, length]))
+    reward, discount = path_return(windows.reward, windows.discount * (1 - windows.terminated), windows.mask)
+    return SimpleNamespace(
+        observation=first,
+        next_observation=second,
+        last_observation=last,
+        last_action=windows.action[length - 1, np.arange(len(length))],
+        path_reward=reward,
+        path_discount=discount,
+    )
+
+
 class Sampled(gym.Env):
     """Random observations from any space. It checks and keeps the actions that it gets, an episode a list."""
 
@@ -48,6 +70,27 @@ class Sampled(gym.Env):
         assert self.action_space.contains(action) and action.dtype == self.action_space.dtype, action
         self.episodes[-1].append(action.copy())
         return self.observation_space.sample(), self.np_random.normal(), False, len(self.episodes[-1]) >= self.length, {}
+
+
+class Stating(Sampled):
+    """Has these attributes in place of `dt`."""
+
+    dt = property()
+
+    def __new__(cls, **attributes):
+        return super().__new__(type("Stating", (cls,), attributes))
+
+    def __init__(self, **attributes):
+        super().__init__()
+
+
+class Extractor(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 8)
+        self.layers = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout(0.1))
+
+    def forward(self, observation):
+        return self.layers(observation)
 
 
 class Counter(Sampled):

@@ -93,8 +93,6 @@ def test_unsupported_actions(space, remedy):
 @pytest.mark.parametrize(("field", "at"), [("observation", 0), ("observation", 15), ("observation", 20), ("reward", 15)])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_value_that_is_not_finite_is_refused_and_leaves_no_trace(field, at, value, normalize):
-    if (at, value, normalize) == (20, np.inf, True):
-        value = np.nan  # VecNormalize clips an infinite terminal observation before any algorithm sees it
     env = DummyVecEnv([Sampled, lambda: Faulty(Sampled(), field, value, at)])
     model = tiny(VecNormalize(env) if normalize else env)
     with pytest.raises(ValueError, match=f"{field} of environment 1"):

@@ -17,12 +17,11 @@ from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback, StopTrainingOnMaxEpisodes
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 from torch import nn
 
-from sb3_irl import IRL, buffers
-from tests.problems import Counter, Reach, Sampled, agitate, tiny, weights
+from sb3_irl import IRL
+from tests.problems import Counter, Extractor, Reach, Sampled, agitate, sample_paths, tiny, weights
 
 IMAGE = spaces.Box(0, 255, (36, 36, 3), np.uint8)
 OBSERVATIONS = {
@@ -74,15 +73,6 @@ def test_action_spaces(name):
         assert action.shape == space.shape and action.dtype == space.dtype and space.contains(action)
     assert model.predict(np.zeros((4, 3)))[0].shape == (4, *space.shape)
     assert len(np.unique(model.replay_buffer.actions[:40])) > 30  # the latent action, never a rounded one
-
-
-class Extractor(BaseFeaturesExtractor):
-    def __init__(self, space):
-        super().__init__(space, 8)
-        self.layers = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout(0.1))
-
-    def forward(self, observation):
-        return self.layers(observation)
 
 
 class OwnBuffer(ReplayBuffer):
@@ -194,7 +184,7 @@ def test_only_the_default_smoothness_grows_with_experience(options, expected):
 
 @pytest.mark.parametrize(("swing", "expected"), [(0.1, 3), (0.5, 0.3 / 0.5**2), (2, 0.5)])
 def test_the_default_smoothness_stops_growing_when_moves_cost_too_much(swing, expected, monkeypatch, tmp_path):
-    monkeypatch.setattr("sb3_irl.collector.ACTIVITY_MEMORY", 10)
+    monkeypatch.setattr("sb3_irl.data.collector.ACTIVITY_MEMORY", 10)
     sides = cycle([swing / 2, -swing / 2])
     model = tiny(Sampled(length=200), learning_starts=100, warmup_std=0, warmup_correlation=0)
     model.action_noise = Mock(side_effect=lambda: np.full(2, next(sides)))
@@ -336,7 +326,7 @@ class TestCollection:
             envs, gradient_steps=0, buffer_size=45, max_rate=2, action_noise=NormalActionNoise(np.full(1, 10.0), np.zeros(1))
         )
         model.learn(33).learn(36)  # the second call resets in mid-episode, and the buffer wraps round
-        paths = buffers.sample(model.replay_buffer, 500, 3, 0.5, False, None)
+        paths = sample_paths(model, 3, 0.5)
         first, last = paths.observation[:, 0], paths.last_observation[:, 0]
         assert set(last - first) == {1, 2, 3}
         assert_array_equal(paths.next_observation[:, 0], first + 1)

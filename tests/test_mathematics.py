@@ -9,13 +9,21 @@ from pytest import approx
 from scipy.linalg import solve_continuous_are, solve_continuous_lyapunov
 from torch import nn
 
-from sb3_irl.core import action_generator as apg
-from sb3_irl.core import state_estimator as ese
-from sb3_irl.core import value_estimator as ve
+from sb3_irl.core import actor as apg
+from sb3_irl.core import critic as ve
+from sb3_irl.core import dynamics as ese
 from sb3_irl.core.mlp import MLP, Architecture
 from sb3_irl.core.moments import Moments
-from sb3_irl.core.penalties import lipschitz_penalty, range_penalty
-from sb3_irl.core.sde import Diffusion, generator, surprise
+from sb3_irl.core.sde import Diffusion, surprise
+from sb3_irl.paper.acting import EulerGenerator
+from sb3_irl.paper.mathematics import (
+    generator,
+    generator_loss,
+    kolmogorov_residual,
+    lipschitz_penalty,
+    range_penalty,
+    score_loss,
+)
 
 
 def tensor(values):
@@ -83,7 +91,7 @@ def test_generator_and_its_gradients_match_the_hessian(architecture):
 def test_the_policy_value_has_no_residual():
     _, value = policy_value()
     points = torch.randn(50, 2)
-    residual = ve.kolmogorov_residual(value, points, points @ M.T, G.expand(50, 2, 2), quadratic(-W)(points), RHO)
+    residual = kolmogorov_residual(value, points, points @ M.T, G.expand(50, 2, 2), quadratic(-W)(points), RHO)
     assert value(Y).item() == approx(-0.445131, abs=1e-6)
     assert residual.abs().max() < 1e-12
 
@@ -112,7 +120,7 @@ def test_the_generator_objective_finds_the_optimal_gain():
         def loss(value=value):
             drift, sigma = -points @ gain.T, torch.full((20, 1, 1), 0.4)
             cost = rate_weight / 2 * drift[:, 0] ** 2
-            return apg.generator_loss(lambda a: value(torch.cat([states, a], 1)), points[:, 1:], drift, sigma, cost).mean()
+            return generator_loss(lambda a: value(torch.cat([states, a], 1)), points[:, 1:], drift, sigma, cost).mean()
 
         minimise(loss, gain)
     p = solve_continuous_are(D - RHO / 2 * torch.eye(2), B, W, rate_weight / 2)
@@ -126,7 +134,7 @@ def test_the_regularised_generator_objective_has_the_known_optimum():
     def loss():
         sigma = Diffusion.from_outputs(outputs, 2, *apg.LOG_SIGMA)
         cost = 0.2 / 2 * drift.square().sum() - 0.1 * sigma.log_scale.sum()
-        return apg.generator_loss(
+        return generator_loss(
             lambda a: a @ slope + quadratic(curvature / 2)(a), torch.zeros(1, 2), drift, sigma.matrix(), cost
         )
 
@@ -141,7 +149,7 @@ def test_the_score_objective_has_the_gradient_of_the_expected_value():
     centre, log_sigma = tensor([[0.3]]).requires_grad_(), tensor([[-0.5]]).requires_grad_()
     increment = apg.Increment(centre.expand(size, 1), Diffusion(log_sigma.expand(size, 1)), h)
     latent = increment.latent(torch.randn(size, 1)).detach()
-    apg.score_loss(increment, latent, 0.3**2 - latent[:, 0] ** 2).mean().backward()  # Q = −a², less a baseline
+    score_loss(increment, latent, 0.3**2 - latent[:, 0] ** 2).mean().backward()  # Q = −a², less a baseline
     assert (centre.grad.item(), log_sigma.grad.item()) == approx((2 * 0.3, 2 * math.exp(-1) * h), rel=0.03)
 
 
@@ -189,7 +197,7 @@ def random_network(network):
     return network.requires_grad_(False)
 
 
-@pytest.mark.parametrize("kind", [apg.ActionGenerator, apg.EulerGenerator])
+@pytest.mark.parametrize("kind", [apg.ActionGenerator, EulerGenerator])
 @pytest.mark.parametrize("full", [False, True])
 def test_finite_steps_converge_to_the_generator(kind, full):
     """One step of both SDEs gives eq. 38's residual, and one of the APG gives eq. 67, with an error of order h."""
@@ -205,15 +213,15 @@ def test_finite_steps_converge_to_the_generator(kind, full):
     point = torch.cat([state, action], 1)[:1]
     (f, g), (mu, sigma) = estimator.coefficients(state[:1], action[:1]), actor.coefficients(state[:1], action[:1])
     diffusion = torch.block_diag(g[0], sigma[0])[None]
-    residual = ve.kolmogorov_residual(value, point, torch.cat([f, mu], 1), diffusion, tensor(0.7), RHO)
+    residual = kolmogorov_residual(value, point, torch.cat([f, mu], 1), diffusion, tensor(0.7), RHO)
     held = state[:m]
-    objective = apg.generator_loss(lambda a: critic(held, a)[0], action[:1], mu, sigma, tensor(0.0))
+    objective = generator_loss(lambda a: critic(held, a)[0], action[:1], mu, sigma, tensor(0.0))
     errors = []
     for h in (1e-3, 1e-4, 1e-5):
         drift, (log_scale, mixing), logit = estimator(state, action)
         estimate = ese.Estimate(drift * h, Diffusion(log_scale + math.log(h) / 2, mixing), logit)
         next_state, _ = estimator.advance(state, estimate, noise[:, :-m])
-        next_action, _ = actor(state, action, h).draw(noise[:, -m:])
+        next_action, _ = actor.increment(state, action, h).draw(noise[:, -m:])
         target = ve.td_target(tensor(0.7 * h), tensor(math.exp(-RHO * h)), critic(next_state, next_action).mean())
         improvement = apg.improvement_loss(critic(state, next_action).mean(), tensor(0.0))
         errors.append([((target - value(point)) / h - residual).item(), ((improvement + value(point)) / h - objective).item()])
@@ -243,7 +251,7 @@ def test_densities_match_torch_distributions(full):
 
 def test_the_rate_cost_of_a_second_is_the_same_at_any_step():
     actor, action = random_network(apg.ActionGenerator(1, 1, Architecture([4]))), tensor([[0.2]])
-    coarse, fine = (apg.rate_cost(actor(action, action, h), action, h).item() / h for h in (1e-2, 1e-3))
+    coarse, fine = (apg.rate_cost(actor.increment(action, action, h), action, h).item() / h for h in (1e-2, 1e-3))
     assert coarse == approx(fine, rel=0.03)
 
 

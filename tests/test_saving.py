@@ -15,24 +15,60 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from stable_baselines3 import HerReplayBuffer
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from sb3_irl import IRL, MlpPolicy, buffers
-from tests.problems import Counter, Reach, Sampled, tiny, weights
+from sb3_irl import IRL, MlpPolicy
+from tests.problems import Counter, Reach, Sampled, sample_paths, tiny, weights
 
 DATA = Path(__file__).parent / "data"
+RELEASED = sorted(path.parent for path in DATA.rglob("actions.json"))
 
 
-@pytest.mark.parametrize("folder", sorted(DATA.glob("format_*")), ids=lambda folder: folder.name)
-def test_released_files_still_load_with_the_same_actions(folder):
-    """Never regenerate these files: a new format adds a folder and a migration."""
+@pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: str(folder.relative_to(DATA)))
+def test_released_files_open_whole_act_the_same_and_learn_on(folder, tmp_path):
+    """These were saved on Python 3.11. Never regenerate them: a new format adds a folder and a migration."""
     expected = json.loads((folder / "actions.json").read_text())
-    model = IRL.load(folder / "model.zip", gym.make("Pendulum-v1"))
-    actions = [model.predict(np.float32(observation), deterministic=True)[0] for observation in expected["observations"]]
-    assert_allclose(actions, expected["actions"], atol=1e-5)
+    observations, env = np.float32(expected["observations"]), make_vec_env("Pendulum-v1")
+    env = VecNormalize(env) if folder.name == "normalized" else env
+    options = {"learning_rate": 1e-3} if folder.name == "lambda" else {}
+    IRL.load(folder / "model.zip").save(tmp_path / "again")
+    model = IRL.load(folder / "model.zip", env, **options)
+    policies = [MlpPolicy.load(path) for path in folder.glob("policy.pt")]
+    for agent in (model, IRL.load(tmp_path / "again"), *policies):
+        assert_allclose([agent.predict(each, deterministic=True)[0] for each in observations], expected["actions"], atol=1e-5)
+    assert_allclose(list(map(model.controller(), observations)), expected.get("commands", expected["actions"]), atol=1e-5)
+    assert model.policy.optimizer.state
     model.load_replay_buffer(folder / "buffer.pkl")
     assert_allclose(model.replay_buffer.rewards.sum(), expected["reward_sum"], rtol=1e-6)
+    before = weights(model)
     assert model.learn(20).experience == expected["experience"] + 20
+    assert 0 < np.abs(weights(model) - before).max() < 1
+
+
+def test_another_pythons_bytecode_is_never_run_and_is_asked_for_by_name(tmp_path):
+    model = IRL.load(DATA / "format_1/0.2.0/lambda/model.zip", gym.make("Pendulum-v1"))
+    model.save(tmp_path / "model")
+    for each in (model, IRL.load(tmp_path / "model", gym.make("Pendulum-v1"))):
+        with pytest.raises(ValueError, match="learning_rate"):
+            each.learn(10)
+        each.learning_rate = lambda left: 1e-3
+        assert each.learn(10).experience == 70
+
+
+def test_a_network_in_another_pythons_bytecode_is_asked_for_by_name(tmp_path, monkeypatch):
+    class Own(FlattenExtractor):
+        def forward(self, observation):
+            return 2 * observation
+
+    model = tiny(policy_kwargs={"features_extractor_class": Own, "activation_fn": torch.nn.Tanh}).learn(30)
+    model.save(tmp_path / "model")
+    monkeypatch.setattr("platform.python_version", lambda: "4.0.0")
+    with pytest.raises(ValueError, match="policy_kwargs"):
+        IRL.load(tmp_path / "model")
+    loaded = IRL.load(tmp_path / "model", policy_kwargs={"features_extractor_class": Own})
+    assert loaded.predict(np.ones(3), deterministic=True)[0] == model.predict(np.ones(3), deterministic=True)[0]
 
 
 def test_everything_comes_back(tmp_path):
@@ -104,7 +140,7 @@ def test_another_number_of_environments(before, after, tmp_path):
     loaded = IRL.load(tmp_path / "model", DummyVecEnv([lambda: Counter(7)] * after))
     loaded.load_replay_buffer(tmp_path / "buffer")
     assert_array_equal(np.unique(loaded.replay_buffer.actions), np.unique(model.replay_buffer.actions))
-    paths = buffers.sample(loaded.learn(12).replay_buffer, 1_000, 3, 1.0, False, None)
+    paths = sample_paths(loaded.learn(12), 3, 1.0)
     first, last = paths.observation[:, 0], paths.last_observation[:, 0]
     assert_array_equal(paths.path_reward, (last * (last + 1) - first * (first + 1)) / 2)
     assert paths.path_discount.all()

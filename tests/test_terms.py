@@ -6,8 +6,8 @@ import torch
 from pytest import approx
 from stable_baselines3.common.logger import configure
 
-from sb3_irl import IRL, pacing
-from sb3_irl.core.objective import TERMS
+from sb3_irl import IRL
+from sb3_irl.config.options import TERMS
 from tests.problems import Counter, Sampled, tiny
 
 
@@ -22,7 +22,7 @@ def test_each_term_moves_its_own_network_alone(term, plant):
     parts["temperature"] = [networks.log_temperature]
     before = {name: [parameter.clone() for parameter in part] for name, part in parts.items()}
     model.train(gradient_steps=2, batch_size=64)
-    moved = {name for name, part in parts.items() if not all(map(torch.equal, part, before[name]))}
+    moved = {name for name, part in parts.items() if not all(map(torch.equal, part, before[name], strict=True))}
     never_out_of_range = term == "range" and model.increment != "euler"
     assert moved == (set() if never_out_of_range else {term if term == "temperature" else TERMS[term]})
 
@@ -48,10 +48,10 @@ def test_logged_roughness_is_that_of_the_actions_sent():
 
 def test_the_paper_preset_has_the_papers_values_unless_overridden():
     model = IRL("MlpPolicy", "CartPole-v1", preset="paper")
-    assert (model.dt, model.gamma) == approx((0.05, 0.974782))
+    assert (model.dt, model.gamma) == approx((0.02, 0.6**0.02))
     assert (model.terms["score"], model.terms["generator"], model.tau) == (0.1, 1, 1)
-    other = IRL("MlpPolicy", "CartPole-v1", preset="paper", dt=0.02, diffusion="diagonal", terms={"score": 0})
-    assert (other.gamma, other.diffusion) == (approx(0.6**0.02), "diagonal")
+    other = IRL("MlpPolicy", "CartPole-v1", preset="paper", dt=0.05, diffusion="diagonal", terms={"score": 0})
+    assert (other.gamma, other.diffusion) == (approx(0.974782), "diagonal")
     assert (other.terms["score"], other.terms["generator"]) == (0, 1)
 
 
@@ -88,8 +88,8 @@ def test_time_limits_bootstrap_and_terminations_do_not(terminates, n_steps):
     model = tiny(Counter(2, terminates), n_steps=n_steps, **options).learn(500)
     policy = model.policy
     with torch.no_grad():
-        states, still = policy.encoder(torch.tensor([[0.0], [1.0], [2.0]])), torch.zeros(3, 1)
-        scaled = policy.critic(states, policy.actor.step(states, still, model.h)).amin(0)
+        states, still = policy.encoder([torch.tensor([[0.0], [1.0], [2.0]])]), torch.zeros(3, 1)
+        scaled = policy.critic(states, policy.actor.step(states, still, model.options.h)).amin(0)
     first, second, beyond = (scaled * policy.estimator.changes.scale[-1]).tolist()
     assert second == approx(2 if terminates else 2 + 0.5 * beyond, abs=0.2)
     assert first == approx(1 + 0.5 * second, abs=0.2)
@@ -116,7 +116,7 @@ def test_only_the_default_weight_of_the_prediction_error_grows(options, weights,
     model = IRL.load(tmp_path / "model")
     for experience, weight in zip([10_000, 30_000, 90_000], weights, strict=True):
         model.experience = experience
-        assert pacing.weights(model)["prediction"] == weight
+        assert model._config.at(experience).terms["prediction"] == weight
 
 
 @pytest.mark.parametrize(("updates", "length"), [(0, 100), (32_500, 2_550), (10**6, 5_000)])

@@ -47,9 +47,7 @@ def fields_of(space: spaces.Space) -> tuple[Field, ...]:
 
 def _field(key: str | None, space: spaces.Space) -> Field:
     if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        raise ValueError(
-            f"IRL reads an array, or a Dict of arrays; got {space}. Use gymnasium.wrappers.FlattenObservation on the environment."
-        )
+        raise ValueError(f"IRL reads an array, or a Dict of arrays; got {space}. Use gymnasium.wrappers.FlattenObservation.")
     classes = np.ravel(space.n if isinstance(space, spaces.Discrete) else getattr(space, "nvec", ())).tolist()
     return Field(key, tuple(map(int, space.shape or ())), str(space.dtype), tuple(classes), bool(is_image_space(space)))
 

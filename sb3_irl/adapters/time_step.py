@@ -46,7 +46,8 @@ class Origin(NamedTuple):
         if given is None and guess and origin.sure:
             return step, origin
         known = origin.stated is None or _same(step, options.dt) or _same(step, self.stated or 0.0)
-        if given is None and (known or (self.source == FORMAT_1 and options.max_rate is None)):
+        # Format 1 did not record what the plant stated, so only a limit that would break is held against it.
+        if given is None and (known or (self.source == FORMAT_1 and (options.max_rate is None or step > options.dt))):
             return options.dt, self
         raise ValueError(
             f"This model was trained at dt={options.dt:g}, and {origin.source} is {step if given is None else given!r}. "

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from sb3_irl.config.options import Options
 from sb3_irl.core.actor import ActionGenerator, Increment, rate_cost
-from sb3_irl.core.dynamics import StateEstimator
 from sb3_irl.core.critic import ValueEstimator
+from sb3_irl.core.dynamics import StateEstimator
 
 
 class Batch(NamedTuple):

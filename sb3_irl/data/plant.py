@@ -1,5 +1,6 @@
 """The training environment as the collector needs it: checked, copied, and watched for other users."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from copy import deepcopy
@@ -7,6 +8,7 @@ from typing import Any, override
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
@@ -84,6 +86,7 @@ class Plant(VecEnvWrapper):
         self._counters = [(layer, name) for layer in layers for kind, name in COUNTERS.items() if isinstance(layer, kind)]
         self._marks = self._counts(), self._attributes()
         self._raw: dict[str, Any] = {}
+        self._shared = False
 
     @override
     def __getattr__(self, name: str) -> Any:
@@ -113,13 +116,18 @@ class Plant(VecEnvWrapper):
         self._marks = self._counts(), self._attributes()
         return result
 
+    def watch(self, callback: BaseCallback) -> None:
+        """Find out whether `callback` evaluates on this very plant, which need show no trace of that."""
+        ours = {id(layer) for layer in _layers(self.venv)}
+        self._shared = any(id(layer) in ours for env in _evaluated(callback) for layer in _layers(env))
+
     def was_moved(self, suspect: bool) -> bool:
         """Whether someone else has stepped or reset the environment since we last did.
 
         :param suspect: the model has been asked for actions meanwhile, so any change in the environment counts
         """
         counts, attributes = self._marks
-        return not _same(counts, self._counts()) or (suspect and not _same(attributes, self._attributes()))
+        return not _same(counts, self._counts()) or (suspect and (self._shared or not _same(attributes, self._attributes())))
 
     def recall_step(self) -> None:
         """Give `VecNormalize` back the raw values of our last step, from which Stable-Baselines3 stores it."""
@@ -131,11 +139,25 @@ class Plant(VecEnvWrapper):
         return [part for value in values for part in (value if isinstance(value, list) else [value])]
 
     def _attributes(self) -> list[Any]:
-        return [
-            value.tobytes() if type(value) is np.ndarray and value.nbytes <= WATCHED_BYTES else value
-            for layer in self._cores
-            for value in list(vars(layer).values())
-        ]
+        return [_mark(value) for core in self._cores for value in list(vars(core).values())]
+
+
+def _mark(value: Any) -> Any:
+    """What shows a change of `value`, even one in place."""
+    if isinstance(value, np.ndarray):
+        return value.tobytes() if value.nbytes <= WATCHED_BYTES else value
+    if isinstance(value, np.random.Generator):
+        return str(value.bit_generator.state["state"]).encode()
+    return len(value) if isinstance(value, list | deque) else value
+
+
+def _evaluated(callback: object) -> Iterator[VecEnv]:
+    """The environments that `callback`, and those inside it, evaluate on."""
+    if isinstance(env := getattr(callback, "eval_env", None), VecEnv):
+        yield env
+    for inner in [getattr(callback, "callback", None), *getattr(callback, "callbacks", [])]:
+        if isinstance(inner, BaseCallback):
+            yield from _evaluated(inner)
 
 
 def _layers(env: VecEnv | gym.Env) -> Iterator[VecEnv | gym.Env]:

@@ -99,8 +99,8 @@ class Actuator(nn.Module):
         rounding = 4 * max(np.finfo(self.dtype).eps, np.finfo(np.float32).eps) * np.maximum(abs(low), abs(high)).astype(float)
         if np.any(moves & (rate * dt < 2 * rounding)):
             raise ValueError(
-                f"max_rate={max_rate!r} allows less in one step of {dt:g} s than float32 resolves up to {abs(self.bounds).max():g}. "
-                "Raise it, or centre the action's bounds on zero."
+                f"max_rate={max_rate!r} allows less in one step of {dt:g} s than float32 resolves "
+                f"at {abs(self.bounds).max():g}. Raise it, or centre the action's bounds on zero."
             )
         reach = np.divide(rate * dt - rounding, (high - low) / 2, out=np.zeros(self.size), where=moves)
         return self.middle.new_tensor(np.minimum(reach, 2))

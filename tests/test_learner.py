@@ -1,0 +1,68 @@
+"""The learner on its own, and its targets against values worked out by hand."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+
+from sb3_irl.data.replay import Replay
+from sb3_irl.learning import collocation
+from sb3_irl.learning.batches import encode
+from sb3_irl.learning.objective import losses
+from sb3_irl.learning.targets import bootstrap, path_return
+from tests.problems import Sampled, tiny
+
+
+def test_the_return_of_a_window():
+    reward = np.array([[1, 1, 1], [2, 2, 99], [4, 4, 99]])
+    discount = np.array([[0.5, 0.5, 0.9], [0.5, 0.25, 7], [0.5, 0, 7]])
+    mask = np.array([[1, 1, 1], [1, 1, 0], [1, 1, 0]], bool)
+    total, after = path_return(reward, discount, mask)
+    assert (total.tolist(), after.tolist()) == ([3, 2.5, 1], [0.125, 0, 0.9])
+
+
+def constant(network, outputs):
+    *_, weight, bias = network.net.parameters()
+    weight.data.zero_()
+    bias.data.copy_(torch.tensor(outputs).view_as(bias))
+
+
+@pytest.mark.parametrize(("pessimism", "value"), [(0, 3), (0.5, 2.5), (1, 2)])
+def test_a_bootstrap_from_critics_of_two_and_four(pessimism, value):
+    model = tiny(Sampled(), preset="paper", pessimism=pessimism, policy_kwargs={"n_critics": 2})
+    constant(model.critic_target, [2 / 20, 4 / 20])
+    reward, discount, cost = torch.tensor([[1, 1], [0.5, 0], [0.2, 0.2]])
+    target = bootstrap(model.policy.networks, model.options, reward, discount, torch.zeros(2, 3), torch.zeros(2, 2), cost)
+    assert target.tolist() == approx([1 + 0.5 * (value - 0.2), 1])
+
+
+def test_a_rollout_through_a_known_ese():
+    """Each step moves the state by 0.1 and pays 2, with the least noise, and ends the episode half the time."""
+    model = tiny(Sampled(), gamma=0.8, n_steps=2, dt=1)
+    constant(model.policy.estimator, [0.1] * 3 + [2] + [-99] * 4 + [0])
+    with torch.no_grad():
+        rollout = collocation.roll_out(model.policy.networks, model.options, torch.zeros(999, 3), torch.zeros(999, 2), 0)
+    assert [rollout.reward.mean(), rollout.discount.mean(), rollout.state.mean()] == approx([2 + 0.4 * 2, 0.16, 0.2], abs=1e-3)
+    assert rollout.trust.mean() == approx(np.exp(-np.exp(-10) / collocation.TRUST))
+
+
+def test_the_default_loss_compiles_as_one_graph():
+    model = tiny(Sampled()).learn(40)
+    policy, options = model.policy, model.options
+    batch = encode(Replay(model.replay_buffer).sample(16, options.n_steps, options.gamma), policy.encoder, policy.law)
+    arguments = policy.networks, options, batch, model._learner.targets(options, batch)
+    results = []
+    for function in (losses, torch.compile(losses, fullgraph=True, backend="aot_eager")):
+        torch.manual_seed(0)
+        terms = function(*arguments)
+        results.append((terms, torch.autograd.grad(sum(terms.values()), list(policy.actor.parameters()))))
+    torch.testing.assert_close(*results)
+    assert terms.keys() == {name for name, weight in options.terms.items() if weight}
+
+
+def test_it_learns_from_logs_where_sb3_and_gymnasium_cannot_be_imported():
+    script = "import sys; sys.modules.update(stable_baselines3=None, gymnasium=None); import tests.logs_alone"
+    assert float(subprocess.check_output([sys.executable, "-c", script])) == approx(0.5, abs=0.1)
