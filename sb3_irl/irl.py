@@ -54,7 +54,7 @@ class IRL(OffPolicyAlgorithm):
 
     :param preset: "default", or "paper" for the method as published
     :param dt: seconds a step; None reads it from the environment
-    :param smoothness: the cost of moving the action, relative to a typical reward; 0 is none
+    :param smoothness: the cost of moving the action, relative to a typical reward; 0 is none, and "auto" follows the task
     :param max_rate: a hard limit in action units a second, as a scalar or one for each dimension
     :param delay: the plant's own delay, in steps between sending an action and observing its effect
     """
@@ -70,7 +70,7 @@ class IRL(OffPolicyAlgorithm):
     dt: float
     max_rate: Rate | None
     delay: int
-    smoothness: float
+    smoothness: str | float
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ class IRL(OffPolicyAlgorithm):
         *,
         preset: str | None = None,
         dt: float | None = None,
-        smoothness: float | None = None,
+        smoothness: str | float | None = None,
         max_rate: Any = None,
         delay: int | None = None,
         terms: dict[str, float] | None = None,
@@ -301,6 +301,7 @@ class IRL(OffPolicyAlgorithm):
             super().set_parameters(before)  # type: ignore[arg-type]
             raise
         self.experience, self._n_updates = max(self.experience, int(experience)), max(self._n_updates, int(n_updates))
+        self._learner.survey.expire()
         self.policy.forget()
 
     # Learning.
@@ -340,9 +341,7 @@ class IRL(OffPolicyAlgorithm):
             config = config.amend(batch_size=batch_size)
         self.policy.set_training_mode(True)
         learner.n_updates, source = self._n_updates, Replay(self.replay_buffer, wrapper)
-        values = learner.train(
-            config, source, gradient_steps, self.experience, self._current_progress_remaining, self._collector.activity
-        )
+        values = learner.train(config, source, gradient_steps, self.experience, self._current_progress_remaining)
         self._n_updates = learner.n_updates
         self.policy.history.copy_(torch.tensor([self.experience, self._n_updates, bool(wrapper and wrapper.norm_obs)]))
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
@@ -422,7 +421,7 @@ class IRL(OffPolicyAlgorithm):
         self._needs_reset = True
         self.policy.set_training_mode(False)
         vars(self.policy)["consulted"] = False
-        return self._collector.act(self.options, self.experience < self.learning_starts, self._last_obs, action_noise)  # type: ignore[arg-type]
+        return self._collector.act(self.options, self.experience, self._learner.survey.lost, self._last_obs, action_noise)  # type: ignore[arg-type]
 
     @override
     def _store_transition(
@@ -528,6 +527,7 @@ class IRL(OffPolicyAlgorithm):
             source, loaded = loaded, self._make_buffer(max(self.buffer_size, loaded.size() * loaded.n_envs + self.n_envs))
             buffers.refill(loaded, source)
         self.replay_buffer = loaded
+        self._learner.survey.expire()
         self._needs_reset |= truncate_last_traj
         self.experience = max(self.experience, loaded.size() * loaded.n_envs)
 

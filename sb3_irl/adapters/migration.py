@@ -1,8 +1,10 @@
 """Files of earlier formats, as today's code reads them."""
 
 import pickle
+from itertools import product
 from typing import Any, override
 
+import torch
 from torch import Tensor, nn
 
 from sb3_irl.adapters.time_step import FORMAT_1
@@ -11,31 +13,42 @@ from sb3_irl.config.options import DECLARATIONS
 #: Of models and replay buffers.
 FORMAT_VERSION = 2
 
-#: Format 1 kept each default's final value and first factor under `head_start`, and knew its schedule by its name.
-SCHEDULES_1 = {"gamma": "GrowingHorizon", "smoothness": "AffordableGrowth", "prediction": "Growth"}
-
 
 def migrate_model(data: dict[str, Any]) -> None:
     """Bring a model's saved attributes to the present format."""
     if data["format_version"] == 1:
+        # It kept each default's final value and first factor, and knew that a value was given if it differed from that.
         finals = data | data["terms"]
-        data["schedules"] = {
-            name: [SCHEDULES_1.get(name, "HeadStart"), first]
-            for name, (final, first) in data.pop("head_start").items()
-            if finals[name] == final
-        }
-        # It did not record what was given. Any value without a schedule may have been.
-        data["given"] = sorted(DECLARATIONS.keys() & data.keys() - data["schedules"].keys())
+        starts = {name: first for name, (final, first) in data.pop("head_start").items() if finals[name] == final}
+        # Two defaults grew between steps 10,000 and 50,000. They stay where they have got to.
+        grown = min(max((data["experience"] - 10_000) / 40_000, 0), 1)
+        if "prediction" in starts:
+            data["terms"]["prediction"] = starts.pop("prediction") + grown * finals["prediction"]
+        if "smoothness" in starts:
+            first, activity = starts.pop("smoothness"), data["_collector_state"].pop("activity", 0)
+            affordable = 0.3 * data["n_steps"] * (data["dt"] / data["reference_dt"]) ** 2 / max(activity, 1e-12)
+            data["smoothness"] = min(first + grown * (finals["smoothness"] - first), max(first, affordable))
+        data["schedules"] = {name: ["GrowingHorizon" if name == "gamma" else "HeadStart", starts[name]] for name in starts}
+        data["given"] = sorted(DECLARATIONS.keys() & data.keys() - starts.keys())
+        data["policy_kwargs"] = migrate_networks(data["policy_kwargs"])
         data["_dt_origin"] = FORMAT_1, True, None
-        for name in ("_structure", "lr_schedule"):
-            data.pop(name, None)
+        data.pop("_structure")
     data["format_version"] = FORMAT_VERSION
+
+
+def migrate_networks(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had scalar critics and no batch normalisation, and no words for either."""
+    return {"n_bins": 0, "batch_norm": False} | arguments
 
 
 def migrate_weights(policy: nn.Module, weights: dict[str, Tensor], prefix: str, *args: object) -> None:
     """A hook of `load_state_dict` that brings a policy's weights to the present format."""
-    if f"{prefix}networks.log_temperature" in weights:
-        weights.setdefault(f"{prefix}history", policy.get_buffer("history").new_full((3,), -1))
+    if f"{prefix}encoder.moments.variance" not in weights:
+        return
+    for moments, name in product(("encoder.moments", "networks.estimator.changes"), ("mean", "variance")):
+        del weights[f"{prefix}{moments}.{name}"]
+    for name, value in {"history": -1, "encoder.origin": 0, "networks.estimator.ends": 1}.items():
+        weights.setdefault(prefix + name, torch.full_like(policy.get_buffer(name), value))
 
 
 class BufferUnpickler(pickle.Unpickler):

@@ -4,16 +4,18 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, huber_loss
 
 from sb3_irl.core.mlp import MLP, Architecture
 from sb3_irl.core.moments import Moments
-from sb3_irl.core.sde import Diffusion, surprise
+from sb3_irl.core.sde import Diffusion
 
 #: Bounds of ln g, relative to a typical change. A deterministic plant would drive g to zero.
 LOG_G = (-5.0, 2.0)
 #: Standardised states are clipped to this many deviations.
 STATE_LIMIT = 10.0
+#: An error of more than this many deviations, or typical changes, pulls no harder than one of this size.
+OUTLIER = 3.0
 
 
 class Estimate(NamedTuple):
@@ -31,19 +33,26 @@ class StateEstimator(nn.Module):
     """
 
     persistence: Tensor
+    ends: Tensor
 
     def __init__(self, n_states: int, n_actions: int, architecture: Architecture, h: float, full: bool = False) -> None:
         super().__init__()
         self.n_states, self.h = n_states, h
         self.sections = [n_states + 1, Diffusion.n_outputs(n_states + 1, full), 1]
         self.net = MLP(n_states + n_actions, sum(self.sections), architecture)
-        self.changes = Moments(n_states + 1, centre=False)
+        self.changes = Moments(n_states + 1)
         # The correlation of successive errors: near 0 for noise in the plant, near 1 for the model's own bias.
         self.register_buffer("persistence", torch.zeros(n_states + 1))
+        # 1 once the plant has been seen to terminate. Until then the least doubt would cut every imagined value short.
+        self.register_buffer("ends", torch.zeros(()))
 
     def forward(self, state: Tensor, action: Tensor) -> Estimate:
         drift, outputs, logit = self.net.forward(torch.cat([state, action], 1)).split_with_sizes(self.sections, 1)
         return Estimate(drift, Diffusion.from_outputs(outputs, self.n_states + 1, *LOG_G), logit[:, 0])
+
+    def standardise(self, change: Tensor) -> Tensor:
+        """A change of the state, and a reward, as `forward` predicts them."""
+        return ((change - self.changes.shift) * self.changes.gain).clamp(-(STATE_LIMIT**2), STATE_LIMIT**2)
 
     def coefficients(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """f (B, n) and g (B, n, n) of the state alone."""
@@ -91,19 +100,23 @@ class StateEstimator(nn.Module):
     def measure_persistence(self, state: Tensor, action: Tensor, change: Tensor) -> None:
         """Refine `persistence` on successive transitions."""
         estimate = self.forward(state, action)
-        error = estimate.diffusion.whiten(change * self.changes.gain - estimate.drift).clamp(-3, 3)
+        error = estimate.diffusion.whiten(self.standardise(change) - estimate.drift).clamp(-3, 3)
         correlation = torch.cosine_similarity(error[:-1], error[1:], dim=0)
         self.persistence.lerp_(correlation.clamp(0, 1), 0.5)
 
 
+def _half_square(error: Tensor) -> Tensor:
+    return huber_loss(error, torch.zeros_like(error), reduction="none", delta=OUTLIER)
+
+
 def likelihood_loss(estimate: Estimate, change: Tensor) -> Tensor:
     """|g⁻¹(Δs − f·dt)|²/(2dt) + ln det g (eq. 48-51, with the data kept in), for each coordinate. (B,)."""
-    return surprise(change - estimate.drift, estimate.diffusion, 1.0) / change.shape[1]
+    return (_half_square(estimate.diffusion.whiten(change - estimate.drift)) + estimate.diffusion.log_scale).mean(1)
 
 
 def prediction_loss(estimate: Estimate, change: Tensor) -> Tensor:
     """|Δs − f·dt|² (the second eq. 48, without g), for each coordinate. (B,)."""
-    return (change - estimate.drift).square().mean(1)
+    return 2 * _half_square(change - estimate.drift).mean(1)
 
 
 def termination_loss(estimate: Estimate, terminated: Tensor) -> Tensor:

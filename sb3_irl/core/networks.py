@@ -1,9 +1,9 @@
 """The container of everything that is learned, and the batch that it learns from."""
 
 import math
-from copy import deepcopy
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,19 +11,25 @@ from sb3_irl.config.options import Options
 from sb3_irl.core.actor import ActionGenerator, Increment, rate_cost
 from sb3_irl.core.critic import ValueEstimator
 from sb3_irl.core.dynamics import StateEstimator
+from sb3_irl.core.mlp import slow_copy
+
+#: The default rate cost is α times this for each squared move. It is what the entropy's weight charges for leaving
+#: a Brownian motion whose variance over a reference step is the inverse of twice this.
+STIFFNESS = 5.0
 
 
 class Batch(NamedTuple):
-    """Replayed paths of up to `n_steps` transitions. Rewards are in the task's units."""
+    """Replayed paths of up to `n_steps` transitions. `reward` is in the task's units."""
 
     state: Tensor
     action: Tensor
     reward: Tensor
     next_state: Tensor
     terminated: Tensor
-    #: The discounted reward of the whole path, and the discount of what follows it (0 after a termination).
+    #: The discounted reward of the whole path in the units of Q, and the discount of what follows it (0 after a termination).
     path_reward: Tensor
     path_discount: Tensor
+    #: After a termination, these are where an episode might start again: the first state, and the action at rest.
     last_state: Tensor
     last_action: Tensor
     #: The state from which the APG chooses the action after `last_action`; the timing decides which that is.
@@ -35,6 +41,26 @@ class Batch(NamedTuple):
     def change(self) -> Tensor:
         """What the ESE predicts: the state's change, then the reward."""
         return torch.cat([self.next_state - self.state.detach(), self.reward[:, None]], 1)
+
+
+class Ledger(NamedTuple):
+    """How rewards become values: Q = gain·(return − baseline).
+
+    :param shift: the mean reward, or 0
+    :param horizon: the expected life in steps, under the discount
+    """
+
+    gain: float
+    shift: float
+    horizon: float
+
+    @property
+    def baseline(self) -> float:
+        return self.shift * self.horizon
+
+    def book[Array: (Tensor, np.ndarray)](self, reward: Array, discount: Array) -> Array:
+        """The R for which Q = R + discount·Q'. A termination forfeits the baseline, so that the task stays the same."""
+        return (reward - self.baseline * (1 - discount)) * self.gain
 
 
 class Decision(NamedTuple):
@@ -57,19 +83,36 @@ class Networks(nn.Module):
     def __init__(self, actor: ActionGenerator, estimator: StateEstimator, critic: ValueEstimator) -> None:
         super().__init__()
         self.actor, self.estimator, self.critic = actor, estimator, critic
-        self.actor_average = deepcopy(actor).requires_grad_(False).eval()
-        self.critic_target = deepcopy(critic).requires_grad_(False).eval()
+        self.actor_average = slow_copy(actor)
+        self.critic_target = slow_copy(critic)
         self.log_temperature = nn.Parameter(torch.zeros(()))
 
     def set_temperature(self, value: float) -> None:
         self.log_temperature.data.fill_(math.log(max(value, 1e-30)))
 
-    def draw(self, options: Options, increment: Increment, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The action that follows `action`, its cost c = α·h·ln π + λ·mean(Δa²)/h, and ln π."""
+    def rate_weight(self, options: Options) -> Tensor | float:
+        """λ, which by default shares the entropy's weight and so needs no unit of reward."""
+        if isinstance(options.smoothness, str):
+            return self.log_temperature.detach().exp() * (STIFFNESS * options.task.n_actions)
+        return options.smoothness
+
+    def draw(
+        self, options: Options, increment: Increment, action: Tensor, rate_weight: Tensor | float | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The action that follows `action`, its cost c = α·h·ln π + λ·mean(Δa²)/h, and ln π.
+
+        Unless λ is passed, it is the one that Q is charged. The default is not: standing still would then have a value
+        of its own, and an agent that has yet to find a reward would settle for it.
+        """
         following, log_density = increment.draw(torch.randn_like(action))
-        entropy_cost = log_density * (self.log_temperature.detach().exp() * options.span)
-        cost = torch.add(entropy_cost, rate_cost(increment, action, options.span), alpha=options.smoothness)
-        return following, cost, log_density
+        cost = log_density * (self.log_temperature.detach().exp() * options.span)
+        if rate_weight is None and not isinstance(options.smoothness, str):
+            rate_weight = options.smoothness
+        return (
+            following,
+            cost if rate_weight is None else cost + rate_cost(increment, action, options.span) * rate_weight,
+            log_density,
+        )
 
     def value(self, state: Tensor, action: Tensor) -> Tensor:
         """What the APG climbs: the target critic, whose averaged weights give a far steadier slope. (B,)."""

@@ -15,6 +15,8 @@ from sb3_irl.units.sensor import Field
 
 #: The oldest opset that torch's exporter writes, and so the one that most runtimes read; and the newest that is tested.
 OPSET, NEWEST_OPSET = 18, 23
+#: Observations are taken as float64 if float32 would round one by more than this share of its spread.
+COARSEST = 1e-3
 
 
 class _Graph(nn.Module):
@@ -37,7 +39,8 @@ class _Graph(nn.Module):
 def export(spec: Spec, step: Step, opset: int) -> bytes:
     opset = whole("opset", opset, OPSET, NEWEST_OPSET)
     names = ["observation" if field.key is None else f"observation.{field.key}" for field in spec.fields]
-    inputs = (*(_example(spec, field) for field in spec.fields), torch.zeros(2, step.law.memory_size))
+    dtype = torch.float64 if _rounding(step) > COARSEST else torch.float32
+    inputs = (*(_example(spec, field).to(dtype) for field in spec.fields), torch.zeros(2, step.law.memory_size))
     # Only the state names the batch axis; the exporter finds that the others share it.
     batches = [*[torch.export.Dim.DYNAMIC] * len(names), "batch"]
     with _quietly():
@@ -57,6 +60,18 @@ def export(spec: Spec, step: Step, opset: int) -> bytes:
     for key, value in {"dt": plant.dt if plant.sure else None, "delay": plant.delay, "max_rate": plant.max_rate}.items():
         model.metadata_props.add(key=key, value=str(value))
     return model.SerializeToString()
+
+
+def _rounding(step: Step) -> float:
+    """The most that float32 rounds a typical reading, in units of the state."""
+    encoder, moments = step.encoder, step.encoder.moments
+    if encoder.extractor is not None or not encoder.is_wide:
+        return 0.0
+    offsets = [torch.zeros(1, *field.shape) for field in encoder.sensor.fields]
+    for index, (mean, _, std, _) in step.scalings.items():
+        offsets[index] += (mean / std).abs()
+    size = encoder.flatten(offsets) + (encoder.origin + moments.shift).abs()
+    return (size * moments.gain).max().item() * torch.finfo().eps
 
 
 def _example(spec: Spec, field: Field) -> Tensor:

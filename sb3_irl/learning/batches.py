@@ -5,14 +5,14 @@ import torch
 from torch import Tensor
 
 from sb3_irl.core.control import ControlLaw
-from sb3_irl.core.networks import Batch
+from sb3_irl.core.networks import Batch, Ledger
 from sb3_irl.learning.targets import path_return
 from sb3_irl.learning.windows import Windows
 from sb3_irl.units.encoder import Encoder
 
 
-def encode(windows: Windows, encoder: Encoder, law: ControlLaw, population: int | None = None) -> Batch:
-    """Only `state` carries a gradient. With a `population`, the encoder's statistics take the windows in first."""
+def encode(windows: Windows, encoder: Encoder, law: ControlLaw, ledger: Ledger) -> Batch:
+    """Only `state` carries a gradient."""
 
     def tensor(array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=law.rest.device)
@@ -21,10 +21,7 @@ def encode(windows: Windows, encoder: Encoder, law: ControlLaw, population: int 
         return encoder.features(encoder.sensor.tensors(windows.observe(steps)))
 
     length = windows.mask.sum(0)
-    first = features(np.zeros_like(length))
-    if population:
-        encoder.moments.update(first, population)
-    state = encoder.standardise(first)
+    state = encoder.standardise(features(np.zeros_like(length)))
     with torch.no_grad():
         next_state = encoder.standardise(features(np.ones_like(length)))
         single = len(windows.mask) == 1
@@ -35,16 +32,22 @@ def encode(windows: Windows, encoder: Encoder, law: ControlLaw, population: int 
     if law.delay:  # A late sensor repeats its first reading, which is no step of the plant.
         real = (next_state != state).any(1) | (action != law.rest).any(1) | (reward != 0)  # type: ignore[assignment]
     path_reward, path_discount = path_return(windows.reward, windows.discount * (1 - windows.terminated), windows.mask)
+    last = length - 1, np.arange(len(length))
+    last_action = tensor(windows.action[last])
+    if windows.terminated.any():
+        over = tensor(windows.terminated[last])[:, None] > 0
+        last_state, cue = (torch.where(over, state.detach(), part) for part in (last_state, cue))
+        last_action = torch.where(over, law.rest, last_action)
     return Batch(
         state=state,
         action=action,
         reward=reward,
         next_state=next_state,
         terminated=terminated,
-        path_reward=tensor(path_reward),
+        path_reward=tensor(ledger.book(path_reward, path_discount)),
         path_discount=tensor(path_discount),
         last_state=last_state,
-        last_action=tensor(windows.action[length - 1, np.arange(len(length))]),
+        last_action=last_action,
         cue=cue,
         weight=tensor(windows.weight) * real,
         model_weight=tensor(windows.model_weight) * real,

@@ -4,23 +4,27 @@ import math
 from itertools import pairwise
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sb3_irl.config.config import Config
 from sb3_irl.config.options import TERMS, Options
 from sb3_irl.core.control import ControlLaw
-from sb3_irl.core.networks import Batch, Networks
+from sb3_irl.core.dynamics import STATE_LIMIT
+from sb3_irl.core.mlp import NormalizedMLP, follow
+from sb3_irl.core.networks import Batch, Ledger, Networks
 from sb3_irl.learning import collocation, pacing
 from sb3_irl.learning.batches import encode
 from sb3_irl.learning.objective import losses
+from sb3_irl.learning.survey import Survey
 from sb3_irl.learning.targets import Targets, bootstrap
 from sb3_irl.learning.windows import Source
 from sb3_irl.paper.terms import kolmogorov_target
 from sb3_irl.units.encoder import Encoder
 
-#: Between these numbers of updates, the memory of the actor's average, which acts deterministically, grows from the
-#: first length to the second. Early progress shows at once, and a late stumble of the actor hardly shows at all.
-AVERAGING_GROWTH, AVERAGED_UPDATES = (15_000, 50_000), (100, 5_000)
+#: The actor's average, which acts deterministically, spans this many updates, or this share of all if that is more.
+AVERAGED_UPDATES, AVERAGED_SHARE = 100, 0.02
+#: Values add up at most this many steps' rewards, as far as the critic's bins are concerned.
+LONGEST_HORIZON = 1_000
 #: No standardised loss is this large, and one that is would soon overflow the weights.
 DIVERGED = 1e15
 #: Stops α from growing for ever when the target entropy is out of reach.
@@ -35,19 +39,22 @@ class Learner:
 
     def __init__(self, encoder: Encoder, networks: Networks, law: ControlLaw, optimizer: torch.optim.Optimizer) -> None:
         self.encoder, self.networks, self.law, self.optimizer = encoder, networks, law, optimizer
-        self.n_updates = 0
+        self.n_updates, self.survey = 0, Survey(encoder, networks)
+        self._normalized = [net for net in networks.modules() if isinstance(net, NormalizedMLP)]
         self._losses: dict[str, float] = {}
         self._walkers: collocation.Walkers | None = None
 
     def train(
-        self, config: Config, source: Source, n_updates: int, experience: int, remaining: float = 1.0, activity: float = 0.0
+        self, config: Config, source: Source, n_updates: int, experience: int, remaining: float = 1.0
     ) -> dict[str, float]:
         """Make `n_updates` updates, and return the values to log.
 
         :param experience: how many transitions the networks have been taught from, which the defaults' schedules follow
         :param remaining: the argument of a learning rate that is a function
         """
-        options, scarcity = config.at(experience, activity), config.scarcity(experience)
+        if self.survey.is_due(experience, self.n_updates):
+            self.survey.take(source, experience, self.n_updates)
+        options, scarcity = config.at(experience, self.survey.safe_horizon), config.scarcity(experience)
         rate = options.learning_rate
         rate = max(rate(min(max(remaining, 0.0), 1.0)) if callable(rate) else rate, 0.0)
         for group in self.optimizer.param_groups:
@@ -55,61 +62,84 @@ class Learner:
         if not isinstance(options.ent_coef, str):
             self.networks.set_temperature(options.ent_coef)
         if options.target_update_interval == "rollout":
-            _follow(self.networks.critic_target, self.networks.critic, options.tau)
+            follow(self.networks.critic_target, self.networks.critic, options.tau)
         # Learned features change with every update, so their updates share nothing.
         size = 1 if self.encoder.n_learned else pacing.round_size(options, experience, self.encoder.size)
         n_rounds = max(n_updates // size, 1)
         for start, stop in pairwise([self.n_updates + index * n_updates // n_rounds for index in range(n_rounds + 1)]):
             if stop > start:
-                self._round(options, source, range(start, stop), scarcity)
-        values = {"learning_rate": rate, "gamma": options.gamma, "smoothness": options.smoothness}
+                self._round(options, source, range(start, stop), experience, scarcity)
+        values = {"learning_rate": rate, "gamma": options.gamma, "smoothness": float(self.networks.rate_weight(options))}
         values["ent_coef"] = math.exp(self.networks.log_temperature.item())
         return values | {f"{name}_loss": value for name, value in self._losses.items()}
 
-    def _round(self, options: Options, source: Source, numbers: range, scarcity: float) -> None:
+    def ledger(self, options: Options) -> Ledger:
+        """Scaled rewards have a typical size of h a step."""
+        changes = self.networks.estimator.changes
+        horizon = 1 / max(1 - options.gamma * (1 - self.survey.hazard), options.h / LONGEST_HORIZON)
+        return Ledger(changes.gain[-1].item() * options.h, changes.shift[-1].item(), horizon)
+
+    def _round(self, options: Options, source: Source, numbers: range, experience: int, scarcity: float) -> None:
         """The updates with these `numbers` share one draw and one pass for their targets."""
-        networks, count = self.networks, len(numbers)
-        windows = source.sample(count * options.batch_size, options.n_steps, options.gamma)
-        batch = encode(windows, self.encoder, self.law, len(source))
-        networks.estimator.changes.update(batch.change(), len(source))
+        networks, survey, count = self.networks, self.survey, len(numbers)
+        windows = survey.screened(source.sample(count * options.batch_size, options.n_steps, options.gamma))
+        if survey.is_due(experience, numbers.start):
+            survey.take(source, experience, numbers.start)
+        ledger = self.ledger(options)
+        for critic in (networks.critic, networks.critic_target):
+            critic.set_horizon(ledger.horizon * options.h)
+        batch = encode(windows, self.encoder, self.law, ledger)
         targets = self.targets(options, batch, count, scarcity)
         batches = zip(*(field.chunk(count) for field in batch), strict=True)
         shares = zip(*(field.chunk(count) for field in targets), strict=True)
         for number, rows, share in zip(numbers, batches, shares, strict=True):
             everyone = number % options.policy_delay == 0
             self._descend(options, losses(networks, options, Batch(*rows), Targets(*share), self.law.lag, everyone))
+        for net in self._normalized:
+            net.project()
         if isinstance(options.ent_coef, str):
             networks.log_temperature.data.clamp_(max=MAX_LOG_TEMPERATURE)
-        _follow(networks.actor_average, networks.actor, 1 / _averaged_updates(numbers.start), count)
+        follow(
+            networks.actor_average,
+            networks.actor,
+            1 - (1 - 1 / max(AVERAGED_UPDATES, AVERAGED_SHARE * numbers.start)) ** count,
+        )
         if isinstance(interval := options.target_update_interval, int):
-            _follow(networks.critic_target, networks.critic, options.tau, sum(number % interval == 0 for number in numbers))
+            follow(
+                networks.critic_target, networks.critic, 1 - (1 - options.tau) ** sum(each % interval == 0 for each in numbers)
+            )
         if any(number % PERSISTENCE_STEPS == 0 for number in numbers) and (latest := source.latest(PERSISTENCE_STEPS)):
             with torch.no_grad():
-                batch = encode(latest, self.encoder, self.law)
+                batch = encode(latest, self.encoder, self.law, ledger)
                 networks.estimator.measure_persistence(batch.state, batch.action, batch.change())
         self.n_updates = numbers.stop
 
     @torch.no_grad()
     def targets(self, options: Options, batch: Batch, n_updates: int = 1, scarcity: float = 0.0) -> Targets:
-        """The targets of several updates at once. Scaled rewards have a root mean square of h a step."""
-        networks, gain = self.networks, self.networks.estimator.changes.gain
-        change = batch.change() * gain
+        """The targets of several updates at once."""
+        networks, ledger, label = self.networks, self.ledger(options), self.networks.critic.label
+        change = networks.estimator.standardise(batch.change())
         increment = networks.actor.increment(batch.cue, batch.last_action, options.span)
         action, cost, _ = networks.draw(options, increment, batch.last_action)
-        # The clip only bites on a rare reward that the running scale has not met yet.
-        reward = (batch.path_reward * gain[-1]).clamp(-1e3, 1e3) * options.h
-        td = bootstrap(networks, options, reward, batch.path_discount, batch.last_state, action, cost)
-        kolmogorov = kolmogorov_target(networks, options, batch, change[:, -1]) if options.terms["kolmogorov"] else td[:0]
+        td = label(bootstrap(networks, options, batch.path_reward, batch.path_discount, batch.last_state, action, cost))
+        kolmogorov = (
+            label(kolmogorov_target(networks, options, batch, change[:, -1])) if options.terms["kolmogorov"] else td[:0]
+        )
+        # An episode's first move, from rest, is no roughness, so the rate cost counts for the share of steps that follow one.
+        rate_weight = cost.new_ones(n_updates) * networks.rate_weight(options) * self.survey.continuity
         if not options.terms["collocation"]:
-            return Targets(change, td, kolmogorov, batch.last_state[:0], action[:0], td[:0], td[:0])
-        length = (change.norm(dim=1) + 0.1) * (batch.path_discount.sign() + 1e-6)
+            return Targets(change, td, kolmogorov, batch.last_state[:0], action[:0], td[:0], cost[:0], rate_weight)
+        length = (change.norm(dim=1).clamp(max=STATE_LIMIT * change.shape[1] ** 0.5) + 0.1) * (
+            batch.path_discount.sign() + 1e-6
+        )
         size = n_updates * math.ceil(options.collocation_ratio * len(td) / n_updates)
         state, action = collocation.scatter(batch.last_state, action, length, size, scarcity)
         if self._walkers:
             state, action = collocation.walk_on(self._walkers, options, state, action)
-        rollout = collocation.roll_out(networks, options, state, action, self.law.lag)
+        rollout = collocation.roll_out(networks, options, ledger, state, action, self.law.lag)
         self._walkers = collocation.walkers_after(rollout, options, action)
-        return Targets(change, td, kolmogorov, state, action, bootstrap(networks, options, *rollout[:-1]), rollout.trust)
+        target = label(bootstrap(networks, options, *rollout[:-1]))
+        return Targets(change, td, kolmogorov, state, action, target, rollout.trust, rate_weight)
 
     def _descend(self, options: Options, terms: dict[str, Tensor]) -> None:
         if not terms:
@@ -127,13 +157,3 @@ class Learner:
                 parameter.grad = None
         stacked.backward(stacked.new_tensor([options.terms[name] for name in terms]))
         self.optimizer.step()
-
-
-def _averaged_updates(number: int) -> float:
-    (start, end), (fewest, most) = AVERAGING_GROWTH, AVERAGED_UPDATES
-    return fewest + (most - fewest) * min(max((number - start) / (end - start), 0), 1)
-
-
-@torch.no_grad()
-def _follow(follower: nn.Module, leader: nn.Module, rate: float, times: int = 1) -> None:
-    torch._foreach_lerp_(list(follower.parameters()), list(leader.parameters()), 1 - (1 - rate) ** times)  # type: ignore[arg-type]

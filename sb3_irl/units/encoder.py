@@ -23,6 +23,7 @@ class Encoder(nn.Module):
     """
 
     learned: Tensor
+    origin: Tensor
 
     def __init__(
         self,
@@ -34,25 +35,38 @@ class Encoder(nn.Module):
         super().__init__()
         self.sensor, self.extractor, self.normalize_images = Sensor(tuple(fields)), extractor, normalize_images
         self.size, self.n_learned = len(learned), sum(learned)
-        self.moments = Moments(self.size, centre=True)
+        self.moments = Moments(self.size)
+        # Taken from float64 readings before they are rounded to float32, in which a large offset would leave no digits.
+        self.register_buffer("origin", torch.zeros(self.size))
+        self.is_wide = extractor is None and any(field.dtype == "float64" for field in fields)
         self.register_buffer("learned", torch.tensor(learned), persistent=False)
         #: Whether the features are the observation's own numbers.
         self.is_plain = extractor is None and fields[0].key is None and not (fields[0].classes or fields[0].image)
 
     def features(self, reading: Reading) -> Tensor:
         fields, device = self.sensor.fields, self.learned.device
-        if self.is_plain:
-            return reading[0].to(device, torch.float32).reshape(-1, self.size)
-        parts = [self._prepare(field, part, device) for field, part in zip(fields, reading, strict=True)]
         if self.extractor is None:
-            return torch.cat([part.reshape(part.shape[0], -1) for part in parts], 1)
+            flat = self.flatten(reading)
+            return (flat.cpu() - self.origin.cpu() if self.is_wide else flat).to(device, torch.float32)
+        parts = [self._prepare(field, part).to(device, torch.float32) for field, part in zip(fields, reading, strict=True)]
         return self.extractor(parts[0] if fields[0].key is None else {field.key: parts[i] for i, field in enumerate(fields)})
 
-    def _prepare(self, field: Field, part: Tensor, device: torch.device) -> Tensor:
+    def flatten(self, reading: Reading) -> Tensor:
+        """All fields in one row each, at the precision that they came in."""
+        if self.is_plain:
+            return reading[0].reshape(-1, self.size)
+        parts = (self._prepare(field, part) for field, part in zip(self.sensor.fields, reading, strict=True))
+        return torch.cat([part.reshape(part.shape[0], -1) for part in parts], 1)
+
+    def set_origin(self, reading: Reading) -> None:
+        if self.is_wide:
+            self.origin.copy_(self.flatten(reading).median(0).values)
+
+    def _prepare(self, field: Field, part: Tensor) -> Tensor:
         if field.classes:
-            columns = part.long().to(device).reshape(-1, len(field.classes)).unbind(1)
+            columns = part.long().reshape(-1, len(field.classes)).unbind(1)
             return torch.cat([one_hot(column, n) for column, n in zip(columns, field.classes, strict=True)], 1).float()
-        part = part.to(device, torch.float32)
+        part = part if part.is_floating_point() else part.float()
         return part / 255 if field.image and self.normalize_images else part
 
     def standardise(self, features: Tensor) -> Tensor:
@@ -67,9 +81,10 @@ class Encoder(nn.Module):
         return self.standardise(self.features(reading))
 
     def restore(self, state: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
-        """A state and its spread in the fixed features' own units."""
+        """A state and its spread in the fixed features' own units, on the CPU."""
         scale = torch.where(self.learned, 1.0, self.moments.scale)
-        return state * scale + self.moments.shift * ~self.learned, spread * scale
+        features = (state * scale + self.moments.shift * ~self.learned).cpu()
+        return features.double() + self.origin.cpu() if self.is_wide else features, (spread * scale).cpu()
 
     def without_gradients(self) -> AbstractContextManager[object]:
         """The mode to act in. The faster one would spoil a tensor that an extractor caches."""

@@ -1,0 +1,110 @@
+"""What the learner measures of its data, from time to time: units, lifetimes, and whether there is anything to learn."""
+
+import math
+
+import numpy as np
+import torch
+
+from sb3_irl.core.moments import measure, usual_range
+from sb3_irl.core.networks import Networks
+from sb3_irl.learning.rewards import RewardScreen
+from sb3_irl.learning.windows import Source, Windows
+from sb3_irl.units.encoder import Encoder
+
+#: Rows in a survey; of learned features, which cost a pass of their extractor, fewer.
+ROWS, LEARNED_ROWS = 4_096, 256
+#: A survey is due when experience has grown by this share, or after so many steps or updates.
+GROWTH, INTERVAL = 0.05, 500
+#: Where episodes end, staying alive is worth the mean reward, so the rewards' scale is at least this share of it.
+ALIVE_SHARE = 0.25
+#: The reward says nothing about the state while the action alone explains all but this share of its variance.
+TELLING = 0.05
+
+
+class Survey:
+    """Keeps the statistics in `encoder` and `networks` in step with a source of experience."""
+
+    def __init__(self, encoder: Encoder, networks: Networks) -> None:
+        self.encoder, self.networks, self.screen = encoder, networks, RewardScreen()
+        #: The shares of steps that terminate, and that are followed by another in their episode.
+        self.hazard, self.continuity = 0.0, 1.0
+        #: Whether nothing seen so far favours one state over another.
+        self.lost = False
+        #: The most steps over which the mean reward adds up to less than the penalty for terminating.
+        self.safe_horizon = math.inf
+        self._last: tuple[int, int] | None = None
+
+    def expire(self) -> None:
+        self._last = None
+
+    def is_due(self, experience: int, n_updates: int) -> bool:
+        if self._last is None:
+            return True
+        steps, updates = experience - self._last[0], n_updates - self._last[1]
+        return steps >= GROWTH * experience or max(steps, updates) >= INTERVAL
+
+    def screened(self, windows: Windows) -> Windows:
+        """`windows` with glitches taken out of their rewards."""
+        screen, reward, action = self.screen, windows.reward[0], windows.action[0]
+        if rows := screen.unknown(reward, action):
+            bounds, (before, after) = screen.bounds, (part.numpy(force=True) for part in self._features(windows))
+            screen.judge(rows, reward, windows.terminated[0], before, after, action)
+            if screen.bounds != bounds:
+                self.expire()
+        return windows._replace(reward=screen.clean(windows.reward))
+
+    @torch.no_grad()
+    def take(self, source: Source, experience: int, n_updates: int) -> None:
+        encoder, estimator, population = self.encoder, self.networks.estimator, len(source)
+        windows = _single_steps(source, min(LEARNED_ROWS if encoder.n_learned else ROWS, 8 * population))
+        # A buffer that holds little of what the networks have learned from must not redefine their inputs.
+        rate = min(max(10 * INTERVAL / max(experience, 1), 0.1), 0.5) * min(population / min(max(experience, 1), ROWS), 1) ** 2
+        if not encoder.moments.count:
+            encoder.set_origin(encoder.sensor.tensors(windows.observe(np.zeros(len(windows.weight), int))))
+        self.hazard = float(np.average(windows.terminated[0], weights=windows.weight))
+        self.continuity = float(windows.mask[1].mean()) if len(windows.mask) > 1 else 1 - self.hazard
+        low, high = usual_range(torch.as_tensor(windows.reward[0]), population)
+        self.screen.set_usual(low.item(), high.item(), self.hazard * population)
+        windows = self.screened(windows)
+        before, after = self._features(windows)
+        encoder.moments.update(*measure(before, population), rate)
+        state = encoder.standardise(before)
+        shift, scale = measure(encoder.standardise(after) - state, population, centre=False)
+        mean, spread = self._measure_rewards(windows, population)
+        estimator.changes.update(
+            torch.cat([shift, shift.new_tensor([mean])]), torch.cat([scale, scale.new_tensor([spread])]), rate
+        )
+        reward, action = (
+            torch.as_tensor(part[0], dtype=torch.float32, device=state.device) for part in (windows.reward, windows.action)
+        )
+        # What the ESE expects of each action in an unrelated state misses the reward by as much as the state matters.
+        guess = estimator(state.roll(1, 0), action).drift[:, -1]
+        unexplained = (guess - (reward - estimator.changes.shift[-1]) * estimator.changes.gain[-1]).square().mean() / 2
+        self.lost = not (estimator.ends or len(self.screen.rare())) and (not spread or bool(unexplained < TELLING))
+        self._last = experience, n_updates
+
+    def _measure_rewards(self, windows: Windows, population: int) -> tuple[float, float]:
+        """The rewards' shift and scale. A sample may miss a rare one, so those are counted from the screen's memory."""
+        screen, reward, ended = self.screen, windows.reward[0].astype(float), windows.terminated[0] > 0
+        if ended.any():
+            self.networks.estimator.ends.fill_(1)
+        usual = reward.clip(*screen.fence)
+        mean = float(np.median(usual) + (usual - np.median(usual)).mean()) if self.networks.critic.centred else 0.0
+        spread = math.sqrt(np.square(usual - mean).mean() + np.square(screen.rare() - mean).sum() / population)
+        if ended.any() and not ended.all():
+            penalty, running = np.median(reward[ended]), reward[~ended].mean()
+            penalised = penalty < reward[~ended].min() and running < 0
+            self.safe_horizon = penalty / running if penalised else math.inf
+        lasting = self.continuity if self.networks.estimator.ends else 0.0
+        return mean, max(spread, ALIVE_SHARE * abs(mean) * lasting)
+
+    @torch.no_grad()
+    def _features(self, windows: Windows) -> list[torch.Tensor]:
+        steps = np.zeros(len(windows.weight), int)
+        return [self.encoder.features(self.encoder.sensor.tensors(windows.observe(each))) for each in (steps, steps + 1)]
+
+
+def _single_steps(source: Source, size: int) -> Windows:
+    """A sample whose rows are steps of the plant, which a buffer of several-step jumps gives only every other time."""
+    draws = (source.sample(size, 2, 1.0) for _ in range(20))
+    return next((windows for windows in draws if windows.model_weight.any()), None) or source.sample(size, 2, 1.0)
