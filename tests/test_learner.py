@@ -8,6 +8,7 @@ import pytest
 import torch
 from pytest import approx
 
+from sb3_irl.core.networks import Ledger
 from sb3_irl.data.replay import Replay
 from sb3_irl.learning import collocation
 from sb3_irl.learning.batches import encode
@@ -41,18 +42,23 @@ def test_a_bootstrap_from_critics_of_two_and_four(pessimism, value):
 
 def test_a_rollout_through_a_known_ese():
     """Each step moves the state by 0.1 and pays 2, with the least noise, and ends the episode half the time."""
-    model = tiny(Sampled(), gamma=0.8, n_steps=2, dt=1)
+    model = tiny(Sampled(), gamma=0.8, n_steps=4, dt=0.25, reference_dt=1)
     constant(model.policy.estimator, [0.1] * 3 + [2] + [-99] * 4 + [0])
+    model.policy.estimator.ends.fill_(1)
+    ledger = Ledger(gain=1, shift=0, horizon=1)
     with torch.no_grad():
-        rollout = collocation.roll_out(model.policy.networks, model.options, torch.zeros(999, 3), torch.zeros(999, 2), 0)
-    assert [rollout.reward.mean(), rollout.discount.mean(), rollout.state.mean()] == approx([2 + 0.4 * 2, 0.16, 0.2], abs=1e-3)
+        rollout = collocation.roll_out(
+            model.policy.networks, model.options, ledger, torch.zeros(999, 3), torch.zeros(999, 2), 0
+        )
+    assert [rollout.reward.mean(), rollout.discount.mean(), rollout.state.mean()] == approx([3.248, 0.4**4, 0.4], abs=1e-3)
     assert rollout.trust.mean() == approx(np.exp(-np.exp(-10) / collocation.TRUST))
 
 
 def test_the_default_loss_compiles_as_one_graph():
     model = tiny(Sampled()).learn(40)
     policy, options = model.policy, model.options
-    batch = encode(Replay(model.replay_buffer).sample(16, options.n_steps, options.gamma), policy.encoder, policy.law)
+    ledger = model._learner.ledger(options)
+    batch = encode(Replay(model.replay_buffer).sample(16, options.n_steps, options.gamma), policy.encoder, policy.law, ledger)
     arguments = policy.networks, options, batch, model._learner.targets(options, batch)
     results = []
     for function in (losses, torch.compile(losses, fullgraph=True, backend="aot_eager")):

@@ -81,6 +81,14 @@ def test_a_cnn_learns_from_pictures():
     assert evaluate(model, Stripe()).mean_return > 16
 
 
+def test_set_parameters_goes_on_as_load_would(pendulum):
+    model = IRL("MlpPolicy", "Pendulum-v1", seed=1)
+    model.set_parameters(pendulum.get_parameters())
+    assert model.experience == pendulum.experience
+    for _ in range(3):
+        assert evaluate(model.learn(200), gym.make("Pendulum-v1")).mean_return > -250
+
+
 @pytest.mark.parametrize("with_buffer", [True, False])
 def test_a_resumed_model_keeps_its_return(pendulum, tmp_path, with_buffer):
     pendulum.save(tmp_path / "model")

@@ -21,7 +21,7 @@ HORIZON, HORIZON_STEPS = 2.0, (100, 300)
 #: The steps of a TD target. A reference step of more steps than this is learned as one decision.
 TD_STEPS = 3
 #: While no reward has told one state from another, the default warm-up comes back, at most until this step.
-LONGEST_SEARCH = 20_000
+LONGEST_SEARCH = 50_000
 
 #: Each loss term's network. The name also serves as its function, its weight and its log key.
 TERMS = {
@@ -191,9 +191,9 @@ class Options:
     # Updates.
     learning_rate: float | Callable[[float], float] = _option(
         lambda name, value: value if callable(value) else number(name, value),
-        2e-3,
+        1.5e-3,
         "A number, or a schedule as in SAC.",
-        schedule=HeadStart(3),
+        schedule=HeadStart(4),
     )
     train_freq: tuple[int, str] = _option(_train_freq, 1, "The length of a rollout, as in SAC.")
     gradient_steps: int = _option(partial(whole, low=-1), -1, "From 0 up: updates after each rollout, as in SAC.")

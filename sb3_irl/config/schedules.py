@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 #: The default horizon grows by one step for so many steps of experience.
-STEPS_A_STEP = 100
+STEPS_A_STEP = 200
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class HeadStart:
 
 @dataclass(frozen=True)
 class GrowingHorizon:
-    """A discount that begins at `start`. A short horizon is learned sooner, and a long one too early teaches to stand still."""
+    """A discount that begins at `start`. A long horizon too early is slow to learn, and teaches to stand still."""
 
     start: float
 

@@ -11,9 +11,9 @@ from sb3_irl.core.mlp import MLP, Architecture, make_mlp
 #: Values span tens of typical rewards; this gain lets weights of ordinary size reach them early.
 GAIN = 20.0
 #: Bins reach this many typical rewards for each step of the horizon, and are evenly spaced within `FINE` of zero.
-REACH, FINE = 10.0, 0.5
+REACH, FINE = 10.0, 0.3
 #: A target is spread over its neighbours with a deviation of this many bins.
-BLUR = 2.0
+BLUR = 1.5
 
 
 class ValueEstimator(nn.Module):
@@ -47,15 +47,16 @@ class ValueEstimator(nn.Module):
 
 
 class CategoricalEstimator(ValueEstimator):
-    """Q networks that each give a distribution over bins, whose mean is the value, and learn by cross-entropy.
+    """Q networks that each give a distribution over bins, and learn by cross-entropy.
 
     No target can pull harder than any other, so a rare penalty does not drown small differences. The bins are evenly
-    spaced in asinh(Q), which makes them fine near the mean value and lets them reach far from it.
+    spaced in asinh(Q), which makes them fine near the mean value and lets them reach far from it. The mean is taken in
+    asinh(Q) too: in Q, the least chance on a far bin would outweigh the difference between two actions.
     """
 
     centred = True
     horizon: Tensor
-    centres: Tensor
+    places: Tensor
     edges: Tensor
 
     def __init__(self, n_states: int, n_actions: int, architecture: Architecture, members: int, n_bins: int) -> None:
@@ -63,11 +64,9 @@ class CategoricalEstimator(ValueEstimator):
         self.nets = nn.ModuleList(make_mlp(n_states + n_actions, n_bins, architecture) for _ in range(members))
         places = torch.linspace(-1, 1, n_bins) * math.asinh(REACH / FINE)
         spacing = (places[1] - places[0]).item()
-        self.blur = min(BLUR * spacing, 0.4)
-        # Blurring x by a variance v multiplies the mean of sinh(x) by exp(v/2). Rounding to bins adds a twelfth of one's square.
-        self.swell = math.exp((self.blur**2 + spacing**2 / 12) / 2)
+        self.blur = BLUR * spacing
         edges = torch.cat([places[:1] - math.inf, places[1:] - spacing / 2, places[:1] + math.inf])
-        self.register_buffer("centres", FINE * places.sinh(), persistent=False)
+        self.register_buffer("places", places, persistent=False)
         self.register_buffer("edges", edges, persistent=False)
         self.register_buffer("horizon", torch.ones(()))
         for net in self.nets:  # a flat start would give the outermost bins far too much say
@@ -75,8 +74,8 @@ class CategoricalEstimator(ValueEstimator):
 
     @override
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
-        point, values = torch.cat([state, action], 1), self.centres * self.horizon
-        return torch.stack([net.forward(point).softmax(1) @ values for net in self.nets])
+        point = torch.cat([state, action], 1)
+        return torch.stack([net.forward(point).softmax(1) @ self.places for net in self.nets]).sinh() * (FINE * self.horizon)
 
     @override
     def fit(self, state: Tensor, action: Tensor) -> Tensor:
@@ -86,8 +85,8 @@ class CategoricalEstimator(ValueEstimator):
 
     @override
     def label(self, target: Tensor) -> Tensor:
-        """Each bin's chance, (B, bins), with `target` as their mean."""
-        place = ((target / self.horizon).clamp(-REACH, REACH) / (FINE * self.swell)).asinh()
+        """Each bin's chance, (B, bins), which `forward` reads as `target`."""
+        place = ((target / self.horizon).clamp(-REACH, REACH) / FINE).asinh()
         return ((self.edges - place[:, None]) / (self.blur * 2**0.5)).erf().diff(dim=1) / 2
 
     @override

@@ -15,7 +15,7 @@ from sb3_irl.core.mlp import slow_copy
 
 #: The default rate cost is α times this for each squared move. It is what the entropy's weight charges for leaving
 #: a Brownian motion whose variance over a reference step is the inverse of twice this.
-STIFFNESS = 5.0
+STIFFNESS = 3.0
 
 
 class Batch(NamedTuple):
@@ -53,6 +53,8 @@ class Ledger(NamedTuple):
     gain: float
     shift: float
     horizon: float
+    #: No value is higher than that of the best reward seen, earned for ever.
+    ceiling: float = math.inf
 
     @property
     def baseline(self) -> float:

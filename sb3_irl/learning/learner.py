@@ -27,8 +27,8 @@ AVERAGED_UPDATES, AVERAGED_SHARE = 100, 0.02
 LONGEST_HORIZON = 1_000
 #: No standardised loss is this large, and one that is would soon overflow the weights.
 DIVERGED = 1e15
-#: Stops α from growing for ever when the target entropy is out of reach.
-MAX_LOG_TEMPERATURE = 3.0
+#: Bounds of ln α, which would run away while the target entropy is out of reach, or while no reward opposes it.
+LOG_TEMPERATURE = -6.0, 3.0
 #: Once in so many updates, the ESE sees as many of the newest steps in order, and learns how its errors add up.
 PERSISTENCE_STEPS = 256
 PAPER_NAMES = {"critic": "VE", "estimator": "ESE", "actor": "APG"}
@@ -77,7 +77,11 @@ class Learner:
         """Scaled rewards have a typical size of h a step."""
         changes = self.networks.estimator.changes
         horizon = 1 / max(1 - options.gamma * (1 - self.survey.hazard), options.h / LONGEST_HORIZON)
-        return Ledger(changes.gain[-1].item() * options.h, changes.shift[-1].item(), horizon)
+        ledger = Ledger(changes.gain[-1].item() * options.h, changes.shift[-1].item(), horizon)
+        if options.gamma == 1 or not self.networks.critic.centred:
+            return ledger
+        best = max(self.survey.best / (1 - options.gamma), self.survey.best if self.networks.estimator.ends else -math.inf)
+        return ledger._replace(ceiling=(best - ledger.baseline) * ledger.gain)
 
     def _round(self, options: Options, source: Source, numbers: range, experience: int, scarcity: float) -> None:
         """The updates with these `numbers` share one draw and one pass for their targets."""
@@ -98,7 +102,7 @@ class Learner:
         for net in self._normalized:
             net.project()
         if isinstance(options.ent_coef, str):
-            networks.log_temperature.data.clamp_(max=MAX_LOG_TEMPERATURE)
+            networks.log_temperature.data.clamp_(*LOG_TEMPERATURE)
         follow(
             networks.actor_average,
             networks.actor,
@@ -117,7 +121,11 @@ class Learner:
     @torch.no_grad()
     def targets(self, options: Options, batch: Batch, n_updates: int = 1, scarcity: float = 0.0) -> Targets:
         """The targets of several updates at once."""
-        networks, ledger, label = self.networks, self.ledger(options), self.networks.critic.label
+        networks, ledger = self.networks, self.ledger(options)
+
+        def label(target: Tensor) -> Tensor:
+            return networks.critic.label(target.clamp(max=ledger.ceiling))
+
         change = networks.estimator.standardise(batch.change())
         increment = networks.actor.increment(batch.cue, batch.last_action, options.span)
         action, cost, _ = networks.draw(options, increment, batch.last_action)

@@ -32,6 +32,8 @@ class Survey:
         self.lost = False
         #: The most steps over which the mean reward adds up to less than the penalty for terminating.
         self.safe_horizon = math.inf
+        #: The highest reward that has been drawn and believed.
+        self.best = -math.inf
         self._last: tuple[int, int] | None = None
 
     def expire(self) -> None:
@@ -51,7 +53,9 @@ class Survey:
             screen.judge(rows, reward, windows.terminated[0], before, after, action)
             if screen.bounds != bounds:
                 self.expire()
-        return windows._replace(reward=screen.clean(windows.reward))
+        windows = windows._replace(reward=screen.clean(windows.reward))
+        self.best = min(max(self.best, float(windows.reward[0].max())), screen.bounds[1])
+        return windows
 
     @torch.no_grad()
     def take(self, source: Source, experience: int, n_updates: int) -> None:
