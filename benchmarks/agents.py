@@ -78,6 +78,7 @@ IDLE, RIVAL = "idle", "sac-categorical"
 AGENTS = {
     IDLE: Agent("benchmarks.idle.Idle", None),
     "irl": bare(),
+    "irl-glitches": Agent(IRL, None, wrappers=("benchmarks.wrappers.Glitches",)),
     "irl-paper": bare(preset="paper"),
     RIVAL: Agent("benchmarks.rival.CategoricalSAC", None),
     "ddpg": peer("stable_baselines3.DDPG"),

@@ -51,6 +51,33 @@ class PendulumRate(gym.RewardWrapper):
         return float(reward) * self.share
 
 
+class Glitches(gym.Wrapper):
+    """Replace one reading in a thousand, and one reward in a thousand, by a number of either sign from 1 to 1e12."""
+
+    SHARE, DIGITS = 1e-3, 12
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.random = np.random.default_rng(0)
+
+    @override
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self.random = np.random.default_rng([seed, 1])
+        return super().reset(seed=seed, options=options)
+
+    @override
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = super().step(action)
+        if self.random.random() < self.SHARE:
+            observation = observation.copy()
+            observation[self.random.integers(len(observation))] = self._glitch()
+        return observation, self._glitch() if self.random.random() < self.SHARE else reward, terminated, truncated, info
+
+    def _glitch(self) -> float:
+        return float(self.random.choice([-1, 1]) * 10 ** self.random.uniform(0, self.DIGITS))
+
+
 class SignAction(gym.ActionWrapper):
     """Let a continuous-action peer play `Discrete(2)` by the sign of its action."""
 

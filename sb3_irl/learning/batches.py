@@ -5,10 +5,14 @@ import torch
 from torch import Tensor
 
 from sb3_irl.core.control import ControlLaw
+from sb3_irl.core.moments import FEW, TAIL
 from sb3_irl.core.networks import Batch, Ledger
 from sb3_irl.learning.targets import path_return
 from sb3_irl.learning.windows import Windows
 from sb3_irl.units.encoder import Encoder
+
+#: A reading this many deviations out is far.
+FAR = 6.0
 
 
 def encode(windows: Windows, encoder: Encoder, law: ControlLaw, ledger: Ledger) -> Batch:
@@ -52,3 +56,18 @@ def encode(windows: Windows, encoder: Encoder, law: ControlLaw, ledger: Ledger) 
         weight=tensor(windows.weight) * real,
         model_weight=tensor(windows.model_weight) * real,
     )
+
+
+def without_glitches(batch: Batch, population: int) -> Batch:
+    """`batch` with another row in place of each whose state leaps to or from far outside the usual.
+
+    Even at weight zero such a row would sway the batch's statistics. If many rows leap, that is how the plant moves.
+    """
+    state = batch.state.detach()
+    path = torch.stack([state, state.lerp(batch.next_state, 1 - batch.terminated[:, None]), batch.last_state])
+    leaps = ((path.abs().amax(0) > FAR) & (path.amax(0) - path.amin(0) > FAR / 2)).any(1)
+    if not 0 < leaps.float().mean() < min(len(path) * (TAIL + FEW / population), 0.5):
+        return batch
+    rows = torch.arange(len(leaps), device=leaps.device)
+    rows[leaps] = rows[~leaps][: int(leaps.sum())]
+    return Batch(*(field[rows] for field in batch))

@@ -13,7 +13,7 @@ from sb3_irl.core.dynamics import STATE_LIMIT
 from sb3_irl.core.mlp import NormalizedMLP, follow
 from sb3_irl.core.networks import Batch, Ledger, Networks
 from sb3_irl.learning import collocation, pacing
-from sb3_irl.learning.batches import encode
+from sb3_irl.learning.batches import encode, without_glitches
 from sb3_irl.learning.objective import losses
 from sb3_irl.learning.survey import Survey
 from sb3_irl.learning.targets import Targets, bootstrap
@@ -92,7 +92,7 @@ class Learner:
         ledger = self.ledger(options)
         for critic in (networks.critic, networks.critic_target):
             critic.set_horizon(ledger.horizon * options.h)
-        batch = encode(windows, self.encoder, self.law, ledger)
+        batch = without_glitches(encode(windows, self.encoder, self.law, ledger), len(source))
         targets = self.targets(options, batch, count, scarcity)
         batches = zip(*(field.chunk(count) for field in batch), strict=True)
         shares = zip(*(field.chunk(count) for field in targets), strict=True)
