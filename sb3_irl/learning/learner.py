@@ -78,7 +78,7 @@ class Learner:
         changes = self.networks.estimator.changes
         horizon = 1 / max(1 - options.gamma * (1 - self.survey.hazard), options.h / LONGEST_HORIZON)
         ledger = Ledger(changes.gain[-1].item() * options.h, changes.shift[-1].item(), horizon)
-        if options.gamma == 1 or not self.networks.critic.centred:
+        if options.gamma == 1 or not (self.networks.critic.centred and self.survey.whole):
             return ledger
         best = max(self.survey.best / (1 - options.gamma), self.survey.best if self.networks.estimator.ends else -math.inf)
         return ledger._replace(ceiling=(best - ledger.baseline) * ledger.gain)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sb3_irl.core.moments import measure, usual_range
 from sb3_irl.core.networks import Networks
@@ -17,8 +18,8 @@ ROWS, LEARNED_ROWS = 4_096, 256
 GROWTH, INTERVAL = 0.05, 500
 #: Where episodes end, staying alive is worth the mean reward, so the rewards' scale is at least this share of it.
 ALIVE_SHARE = 0.25
-#: The reward says nothing about the state while the action alone explains all but this share of its variance.
-TELLING = 0.05
+#: Shares of the rewards' variance: the most that the ESE may leave unexplained, and the least that the state must add.
+UNEXPLAINED, TELLING = 0.1, 0.01
 
 
 class Survey:
@@ -32,6 +33,8 @@ class Survey:
         self.lost = False
         #: The most steps over which the mean reward adds up to less than the penalty for terminating.
         self.safe_horizon = math.inf
+        #: Whether the data hold enough of the experience to say what has never been seen.
+        self.whole = True
         #: The highest reward that has been drawn and believed.
         self.best = -math.inf
         self._last: tuple[int, int] | None = None
@@ -62,7 +65,8 @@ class Survey:
         encoder, estimator, population = self.encoder, self.networks.estimator, len(source)
         windows = _single_steps(source, min(LEARNED_ROWS if encoder.n_learned else ROWS, 8 * population))
         # A buffer that holds little of what the networks have learned from must not redefine their inputs.
-        rate = min(max(10 * INTERVAL / max(experience, 1), 0.1), 0.5) * min(population / min(max(experience, 1), ROWS), 1) ** 2
+        held = min(population / min(max(experience, 1), ROWS), 1)
+        rate, self.whole = min(max(10 * INTERVAL / max(experience, 1), 0.1), 0.5) * held**2, held > 0.5
         if not encoder.moments.count:
             encoder.set_origin(encoder.sensor.tensors(windows.observe(np.zeros(len(windows.weight), int))))
         self.hazard = float(np.average(windows.terminated[0], weights=windows.weight))
@@ -78,14 +82,20 @@ class Survey:
         estimator.changes.update(
             torch.cat([shift, shift.new_tensor([mean])]), torch.cat([scale, scale.new_tensor([spread])]), rate
         )
-        reward, action = (
-            torch.as_tensor(part[0], dtype=torch.float32, device=state.device) for part in (windows.reward, windows.action)
+        self.lost = (
+            self.whole
+            and not (estimator.ends or len(self.screen.rare()))
+            and not (spread and self._state_matters(state, windows))
         )
-        # What the ESE expects of each action in an unrelated state misses the reward by as much as the state matters.
-        guess = estimator(state.roll(1, 0), action).drift[:, -1]
-        unexplained = (guess - (reward - estimator.changes.shift[-1]) * estimator.changes.gain[-1]).square().mean() / 2
-        self.lost = not (estimator.ends or len(self.screen.rare())) and (not spread or bool(unexplained < TELLING))
         self._last = experience, n_updates
+
+    def _state_matters(self, state: Tensor, windows: Windows) -> bool:
+        """False once the ESE explains the rewards, and does so as well from each action in an unrelated state."""
+        estimator = self.networks.estimator
+        reward, action = (state.new_tensor(part[0]) for part in (windows.reward, windows.action))
+        reward = (reward - estimator.changes.shift[-1]) * estimator.changes.gain[-1]
+        own, other = ((estimator(each, action).drift[:, -1] - reward).square().mean() for each in (state, state.roll(1, 0)))
+        return bool(own > UNEXPLAINED or other - own > TELLING)
 
     def _measure_rewards(self, windows: Windows, population: int) -> tuple[float, float]:
         """The rewards' shift and scale. A sample may miss a rare one, so those are counted from the screen's memory."""
@@ -103,7 +113,7 @@ class Survey:
         return mean, max(spread, ALIVE_SHARE * abs(mean) * lasting)
 
     @torch.no_grad()
-    def _features(self, windows: Windows) -> list[torch.Tensor]:
+    def _features(self, windows: Windows) -> list[Tensor]:
         steps = np.zeros(len(windows.weight), int)
         return [self.encoder.features(self.encoder.sensor.tensors(windows.observe(each))) for each in (steps, steps + 1)]
 
