@@ -1,7 +1,7 @@
 """Wrappers that change a plant, measure it, or fit a peer to it."""
 
 from collections import deque
-from typing import Any, NamedTuple, SupportsFloat
+from typing import Any, NamedTuple, SupportsFloat, override
 
 import gymnasium as gym
 import numpy as np

@@ -9,23 +9,8 @@ Pendulum-v1:
 
 CartPole-v1:
   <<: *default
-  n_timesteps: 20000
+  n_timesteps: 10000
 
-# The reward is sparse: a long, slowly varying warm-up finds it, and a long horizon keeps it in sight.
 MountainCarContinuous-v0:
   <<: *default
   n_timesteps: 10000
-  gamma: 0.995
-  n_steps: 3
-  learning_starts: 3000
-  warmup_correlation: 0.95
-
-# For the most return: a wider critic, and a light rate cost throughout. Hopper and Ant need only the defaults.
-Walker2d-v4: &runner
-  <<: *default
-  smoothness: 0.5
-  policy_kwargs: {net_arch: {pi: [128, 128], qf: [256, 256], ese: [128, 128]}}
-
-Walker2d-v5: *runner
-HalfCheetah-v4: *runner
-HalfCheetah-v5: *runner

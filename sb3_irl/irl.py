@@ -109,7 +109,7 @@ class IRL(Persistent):
             raise ValueError("IRL needs an environment; got env=None")
         super().__init__(
             policy,
-            env,  # type: ignore[arg-type]
+            env,
             0.0,
             action_noise=action_noise,
             replay_buffer_class=replay_buffer_class,

@@ -239,7 +239,8 @@ class IRLPolicy(BasePolicy):
     def controller(self, plant: Plant, stats: Stats, channels_last: tuple[str, ...]) -> Controller:
         """A copy of what acts, for `plant`. See `Spec` for the other arguments."""
         networks = self.networks
-        encoder, actor, actuator = (deepcopy(part).cpu() for part in (self.encoder, networks.actor_average, self.actuator))
+        encoder, actuator = deepcopy(self.encoder).cpu(), deepcopy(self.actuator).cpu()
+        actor = deepcopy(networks.actor_average).cpu()
         extractor = encoder.extractor = portable(encoder.extractor)
         spec = Spec(
             plant=plant,

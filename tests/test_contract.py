@@ -149,8 +149,9 @@ def test_a_shorter_step_gives_smaller_increments():
 
 
 def test_her_waits_for_an_episode_and_takes_the_default_n_steps():
-    env = VecNormalize(DummyVecEnv([Reach] * 2))
-    trains(tiny(env, "MultiInputPolicy", replay_buffer_class=HerReplayBuffer, dt=0.01), 80)
+    model = tiny(VecNormalize(DummyVecEnv([Reach] * 2)), "MultiInputPolicy", replay_buffer_class=HerReplayBuffer)
+    assert model.learn(48)._n_updates == 0  # past the warm-up, and one step short of an episode's end
+    assert trains(model, 40, reset_num_timesteps=False)._n_updates == 40
 
 
 def test_an_n_steps_that_the_buffer_cannot_give_is_not_ignored_silently():

@@ -186,12 +186,13 @@ def test_onnx_matches_over_an_episode_without_torch(tmp_path):
     controller.export_onnx(tmp_path / "model.onnx")
     episode = play(controller, env, 0)
     script = """
-import json, sys, numpy as np, onnxruntime
+import json, sys
+sys.modules["torch"] = sys.modules["sb3_irl"] = None
+import numpy as np, onnxruntime
 session, state, actions = onnxruntime.InferenceSession(sys.argv[1]), np.zeros((1, 2), np.float32), []
 for observation in np.float32(json.load(sys.stdin)):
     action, state = session.run(None, {"observation": observation[None], "state": state})
     actions.append(action[0].tolist())
-assert "torch" not in sys.modules
 print(actions)
 """
     observations = json.dumps(np.array(episode.observations[:-1]).tolist())

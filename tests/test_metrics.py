@@ -5,6 +5,8 @@ import numpy as np
 from gymnasium import spaces
 from pytest import approx
 from stable_baselines3 import PPO, SAC
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_irl import metrics, plots
 from tests.problems import tiny
@@ -31,7 +33,8 @@ def test_any_model_can_be_evaluated():
     model = SAC("MlpPolicy", env, seed=0)
     calm, noisy = (metrics.evaluate(model, env, 2, deterministic=flag) for flag in (True, False))
     assert calm.roughness < 0.1 < 0.5 < noisy.roughness and calm.spectral_roughness < noisy.spectral_roughness
-    assert metrics.evaluate(PPO("MlpPolicy", "CartPole-v1"), gym.make("CartPole-v1"), 1).mean_return >= 5
+    peer, plant = PPO("MlpPolicy", "CartPole-v1", seed=0), make_vec_env("CartPole-v1", seed=1000)
+    assert metrics.evaluate(peer, gym.make("CartPole-v1"), 1).mean_return == evaluate_policy(peer, plant, 1)[0]
 
 
 def test_plots_show_the_data_and_keep_names_as_text():

@@ -27,7 +27,12 @@ type File = str | os.PathLike[str] | io.BufferedIOBase
 #: Saved attributes without which a model cannot even act.
 VITAL = "policy_class", "policy_kwargs", "observation_space", "action_space"
 #: What stands in for the others that `learn` needs, until the user gives them again.
-STAND_INS = {"learning_rate": 0.0, "action_noise": None, "replay_buffer_class": None, "replay_buffer_kwargs": {}}
+STAND_INS: dict[str, Any] = {
+    "learning_rate": 0.0,
+    "action_noise": None,
+    "replay_buffer_class": None,
+    "replay_buffer_kwargs": {},
+}
 
 
 @contextmanager

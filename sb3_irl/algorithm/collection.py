@@ -78,7 +78,7 @@ class Collecting(Configured):
         self._needs_reset = True
         self.policy.set_training_mode(False)
         vars(self.policy)["consulted"] = False
-        return self._collector.act(self.options, self.experience, self._learner.survey.lost, self._last_obs, action_noise)  # type: ignore[arg-type]
+        return self._collector.act(self.options, self.experience, self._learner.survey.lost, self._last_obs, action_noise)
 
     @override
     def _store_transition(

@@ -75,7 +75,7 @@ class Config:
                 schedules[name] = schedule
         return cls(options, schedules)
 
-    def restate_step(self, dt: float) -> Self:
+    def restate_step(self, dt: float) -> Config:
         """The same step, with its true length in seconds in place of a guess."""
         return (
             replace(self, options=replace(self.options, dt=dt, reference_dt=dt / self.options.h))

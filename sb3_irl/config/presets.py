@@ -41,7 +41,7 @@ PRESETS = {"default": {}, "paper": PAPER}
 #: Each preset's `policy_kwargs`. An activation is named as in `torch.nn`.
 NETWORKS: dict[str, dict[str, Any]] = {
     "default": {
-        "net_arch": {"pi": [128, 128], "qf": [256, 256], "ese": [128, 128]},
+        "net_arch": [128, 128],
         "activation_fn": "GELU",
         "n_critics": 1,
         "n_bins": 51,

@@ -59,7 +59,7 @@ class _Checked:
     def _outcome(self, observation: Any, reward: Any, dones: Any, infos: Any) -> VecEnvStepReturn:
         observation, reward, dones = self._observation(observation), np.array(reward), np.array(dones, bool)
         require_finite("reward", reward)
-        for env in np.flatnonzero(dones):
+        for env in np.flatnonzero(dones).tolist():
             if (final := infos[env].get("terminal_observation")) is not None:
                 for field in self.sensor.fields:
                     require_finite(f"terminal {field.name}", np.array([field.pick(final)]), env)

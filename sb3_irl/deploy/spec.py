@@ -35,7 +35,7 @@ class Plant:
     delay: int
     sure: bool = True
 
-    def deployed(self, dt: float | None, delay: int | None, max_rate: Any) -> Self:
+    def deployed(self, dt: float | None, delay: int | None, max_rate: Any) -> Plant:
         """The same plant as a controller meets it. None is as trained, and keeps a delay in seconds."""
         for name, value in {"max_rate": max_rate, "dt": dt}.items():
             if value is not None and not self.sure:
