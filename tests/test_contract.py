@@ -174,7 +174,7 @@ def test_explicit_values_get_no_head_start():
 
 def test_the_default_rate_cost_follows_the_entropys_weight():
     model = tiny(Sampled(), ent_coef=0.3).learn(30)
-    assert model.logger.name_to_value["train/smoothness"] == pytest.approx(0.3 * 3 * 2)
+    assert model.logger.name_to_value["train/smoothness"] == pytest.approx(0.3 * 5 * 2)
 
 
 def test_many_short_calls_learn_as_one_long_call():

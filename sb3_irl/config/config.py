@@ -9,11 +9,13 @@ from typing import Any, Self
 from sb3_irl.config.checks import refuse_unknown
 from sb3_irl.config.options import DECLARATIONS, Options, Task, steps_in_reference
 from sb3_irl.config.presets import PRESETS
-from sb3_irl.config.schedules import KINDS, Schedule
+from sb3_irl.config.schedules import KINDS, GrowingHorizon, Schedule
 
 #: A head start has halved after this many reference steps of experience; later under a rate limit, which makes
 #: the action one more state to explore.
 HEAD_START_STEPS, LIMITED_HEAD_START_STEPS = 1_000, 2_500
+#: A limited action takes many steps to tell, so the default horizon starts longer.
+LIMITED_FIRST_GAMMA = 0.99
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class Config:
                 default = preset.get(name, declaration.default)
                 value = default(options) if callable(default) else default
             values[name] = declaration.check(name, value)
+            if name == "gamma" and schedule and name not in kept and options.max_rate is not None:
+                schedule = GrowingHorizon(LIMITED_FIRST_GAMMA)
             if schedule:
                 schedules[name] = schedule
         return cls(options, schedules)

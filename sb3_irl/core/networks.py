@@ -15,7 +15,7 @@ from sb3_irl.core.mlp import slow_copy
 
 #: The default rate cost is α times this for each squared move. It is what the entropy's weight charges for leaving
 #: a Brownian motion whose variance over a reference step is the inverse of twice this.
-STIFFNESS = 3.0
+STIFFNESS = 5.0
 
 
 class Batch(NamedTuple):
