@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from sb3_irl.config.checks import refuse_unknown
-from sb3_irl.config.options import DECLARATIONS, Options, Task, steps_in_reference
+from sb3_irl.config.options import DECLARATIONS, HORIZON_STEPS, Options, Task, steps_in_reference
 from sb3_irl.config.presets import PRESETS
-from sb3_irl.config.schedules import KINDS, GrowingHorizon, Schedule
+from sb3_irl.config.schedules import KINDS, Schedule
 
 #: A head start has halved after this many reference steps of experience; later under a rate limit, which makes
 #: the action one more state to explore.
 HEAD_START_STEPS, LIMITED_HEAD_START_STEPS = 1_000, 2_500
-#: A limited action takes many steps to tell, so the default horizon starts longer.
-LIMITED_FIRST_GAMMA = 0.99
 
 
 @dataclass(frozen=True)
@@ -73,8 +71,6 @@ class Config:
                 default = preset.get(name, declaration.default)
                 value = default(options) if callable(default) else default
             values[name] = declaration.check(name, value)
-            if name == "gamma" and schedule and name not in kept and options.max_rate is not None:
-                schedule = GrowingHorizon(LIMITED_FIRST_GAMMA)
             if schedule:
                 schedules[name] = schedule
         return cls(options, schedules)
@@ -92,9 +88,10 @@ class Config:
         half_life = HEAD_START_STEPS if self.options.max_rate is None else LIMITED_HEAD_START_STEPS
         return 1 / (1 + (experience * self.options.h / half_life) ** 2)
 
-    def at(self, experience: int, safe_horizon: float = math.inf) -> Options:
+    def at(self, experience: int, ends: bool = False, safe_horizon: float = math.inf) -> Options:
         """The options in force after so many transitions.
 
+        :param ends: whether episodes terminate. The default discount then looks further from the start, to see that coming.
         :param safe_horizon: the steps over which running costs add up to the plant's penalty for terminating. The default
             discount looks half as far at most, or it would pay to trip the plant and be done with them.
         """
@@ -103,7 +100,7 @@ class Config:
             name: schedule.at(getattr(options, name), experience, scarcity) for name, schedule in self.schedules.items()
         }
         if "gamma" in values:
-            values["gamma"] = min(values["gamma"], max(1 - 2 / safe_horizon, 0.5))
+            values["gamma"] = min(max(values["gamma"], ends * (1 - 1 / HORIZON_STEPS[0])), max(1 - 2 / safe_horizon, 0.5))
         if "policy_delay" in values:
             values["policy_delay"] = round(values["policy_delay"])
         if "n_steps" in values:  # never less than a reference step

@@ -54,7 +54,8 @@ class Learner:
         """
         if self.survey.is_due(experience, self.n_updates):
             self.survey.take(source, experience, self.n_updates)
-        options, scarcity = config.at(experience, self.survey.safe_horizon), config.scarcity(experience)
+        options = config.at(experience, bool(self.networks.estimator.ends), self.survey.safe_horizon)
+        scarcity = config.scarcity(experience)
         rate = options.learning_rate
         rate = max(rate(min(max(remaining, 0.0), 1.0)) if callable(rate) else rate, 0.0)
         for group in self.optimizer.param_groups:
