@@ -178,7 +178,9 @@ class IRL(Persistent):
             config = config.amend(batch_size=batch_size)
         self.policy.set_training_mode(True)
         learner.n_updates, source = self._n_updates, Replay(self.replay_buffer, wrapper)
-        values = learner.train(config, source, gradient_steps, self.experience, self._current_progress_remaining)
+        values = learner.train(
+            config, source, gradient_steps, self.experience, self._current_progress_remaining, self._share_held()
+        )
         self._n_updates = learner.n_updates
         self.policy.history.copy_(torch.tensor([self.experience, self._n_updates, bool(wrapper and wrapper.norm_obs)]))
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
@@ -187,9 +189,8 @@ class IRL(Persistent):
 
     def _updates_due(self, n_collected: int, finishing: bool) -> int:
         """Updates paced by `update_ratio` are saved up until they fill a round."""
-        buffer = self.replay_buffer
-        held = buffer.size() * buffer.n_envs, buffer.buffer_size * buffer.n_envs
-        self._updates_owed += pacing.updates_earned(self._config, self.experience, n_collected, *held)
+        rehearses = self._share_held() == 1 or not self.policy.networks.keepsakes.is_empty()
+        self._updates_owed += pacing.updates_earned(self._config, self.experience, n_collected, self._share_held(), rehearses)
         updates = int(self._updates_owed)
         if (
             updates < pacing.round_size(self.options, self.experience, self.policy.encoder.size)
@@ -198,7 +199,13 @@ class IRL(Persistent):
         ):
             return 0
         self._updates_owed -= updates
-        return updates if updates and can_sample(buffer) else 0
+        return updates if updates and can_sample(self.replay_buffer) else 0
+
+    def _share_held(self) -> float:
+        buffer = self.replay_buffer
+        return pacing.share_held(
+            self.options, self.experience, buffer.size() * buffer.n_envs, buffer.buffer_size * buffer.n_envs
+        )
 
     def controller(self, dt: float | None = None, delay: int | None = None, max_rate: Any = None) -> Controller:
         """A deterministic controller for deployment, detached from further training. None means as trained.

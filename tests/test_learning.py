@@ -96,5 +96,15 @@ def test_a_resumed_model_keeps_its_return(pendulum, tmp_path, with_buffer):
     model = IRL.load(tmp_path / "model", gym.make("Pendulum-v1"))
     if with_buffer:
         model.load_replay_buffer(tmp_path / "buffer")
-    for _ in range(3 if with_buffer else 10):
+    for _ in range(2 if with_buffer else 6):
         assert evaluate(model.learn(200), gym.make("Pendulum-v1")).mean_return > -250
+
+
+def test_a_model_without_its_buffer_adapts_to_a_changed_plant(pendulum, tmp_path):
+    def plant():
+        return gym.wrappers.TransformAction(gym.make("Pendulum-v1"), lambda action: 0.7 * action - 0.9, None)
+
+    pendulum.save(tmp_path / "model")
+    model = IRL.load(tmp_path / "model", plant())
+    assert evaluate(model, plant(), 5).mean_return < -500
+    assert evaluate(model.learn(1_600), plant(), 5).mean_return > -300

@@ -47,7 +47,12 @@ def migrate_weights(policy: nn.Module, weights: dict[str, Tensor], prefix: str, 
         return
     for moments, name in product(("encoder.moments", "networks.estimator.changes"), ("mean", "variance")):
         del weights[f"{prefix}{moments}.{name}"]
-    for name, value in {"history": -1, "encoder.origin": 0, "networks.estimator.ends": 1}.items():
+    for name, value in {
+        "history": -1,
+        "encoder.origin": 0,
+        "networks.estimator.ends": 1,
+        "networks.keepsakes.rows": 0,
+    }.items():
         weights.setdefault(prefix + name, torch.full_like(policy.get_buffer(name), value))
 
 

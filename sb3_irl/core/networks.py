@@ -11,6 +11,7 @@ from sb3_irl.config.options import Options
 from sb3_irl.core.actor import ActionGenerator, Increment, rate_cost
 from sb3_irl.core.critic import ValueEstimator
 from sb3_irl.core.dynamics import StateEstimator
+from sb3_irl.core.keepsakes import Keepsakes
 from sb3_irl.core.mlp import slow_copy
 
 #: The default rate cost is α times this for each squared move. It is what the entropy's weight charges for leaving
@@ -80,7 +81,7 @@ class Decision(NamedTuple):
 
 
 class Networks(nn.Module):
-    """The APG, the ESE and the VE, two slow copies, and the entropy's weight α."""
+    """The APG, the ESE and the VE, two slow copies, the entropy's weight α, and some transitions to rehearse."""
 
     def __init__(self, actor: ActionGenerator, estimator: StateEstimator, critic: ValueEstimator) -> None:
         super().__init__()
@@ -88,6 +89,7 @@ class Networks(nn.Module):
         self.actor_average = slow_copy(actor)
         self.critic_target = slow_copy(critic)
         self.log_temperature = nn.Parameter(torch.zeros(()))
+        self.keepsakes = Keepsakes(estimator.n_states, actor.n_actions)
 
     def set_temperature(self, value: float) -> None:
         self.log_temperature.data.fill_(math.log(max(value, 1e-30)))

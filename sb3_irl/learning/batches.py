@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from sb3_irl.core.control import ControlLaw
+from sb3_irl.core.keepsakes import Keepsakes
 from sb3_irl.core.moments import FEW, TAIL
 from sb3_irl.core.networks import Batch, Ledger
 from sb3_irl.learning.targets import path_return
@@ -71,3 +72,19 @@ def without_glitches(batch: Batch, population: int) -> Batch:
     rows = torch.arange(len(leaps), device=leaps.device)
     rows[leaps] = rows[~leaps][: int(leaps.sum())]
     return Batch(*(field[rows] for field in batch))
+
+
+def rehearse(
+    batch: Batch, share: float, keepsakes: Keepsakes, encoder: Encoder, lag: int, ledger: Ledger, gamma: float
+) -> Batch:
+    """`batch` with about this share of its rows replaced by keepsakes."""
+    before, action, reward, after, terminated = keepsakes.draw(len(batch.state))
+    state, after, discount = encoder.standardise(before), encoder.standardise(after), gamma * (1 - terminated)
+    ones, cue = torch.ones_like(reward), state if lag else after
+    kept = Batch(
+        state, action, reward, after, terminated, ledger.book(reward, discount), discount, after, action, cue, ones, ones
+    )
+    chosen = torch.rand_like(reward) < share
+    return Batch(
+        *(torch.where(chosen.view(-1, *[1] * (new.ndim - 1)), old, new) for old, new in zip(kept, batch, strict=True))
+    )

@@ -13,7 +13,7 @@ from sb3_irl.core.dynamics import STATE_LIMIT
 from sb3_irl.core.mlp import NormalizedMLP, follow
 from sb3_irl.core.networks import Batch, Ledger, Networks
 from sb3_irl.learning import collocation, pacing
-from sb3_irl.learning.batches import encode, without_glitches
+from sb3_irl.learning.batches import encode, rehearse, without_glitches
 from sb3_irl.learning.objective import losses
 from sb3_irl.learning.survey import Survey
 from sb3_irl.learning.targets import Targets, bootstrap
@@ -25,6 +25,8 @@ from sb3_irl.units.encoder import Encoder
 AVERAGED_UPDATES, AVERAGED_SHARE = 100, 0.02
 #: Values add up at most this many steps' rewards, as far as the critic's bins are concerned.
 LONGEST_HORIZON = 1_000
+#: The share of keepsakes in a batch when the buffer is empty.
+REHEARSAL = 0.7
 #: No standardised loss is this large, and one that is would soon overflow the weights.
 DIVERGED = 1e15
 #: Bounds of ln α, which would run away while the target entropy is out of reach, or while no reward opposes it.
@@ -45,13 +47,15 @@ class Learner:
         self._walkers: collocation.Walkers | None = None
 
     def train(
-        self, config: Config, source: Source, n_updates: int, experience: int, remaining: float = 1.0
+        self, config: Config, source: Source, n_updates: int, experience: int, remaining: float = 1.0, held: float = 1.0
     ) -> dict[str, float]:
         """Make `n_updates` updates, and return the values to log.
 
         :param experience: how many transitions the networks have been taught from, which the defaults' schedules follow
         :param remaining: the argument of a learning rate that is a function
+        :param held: how far `source` stands for that experience; the rest is made up with keepsakes
         """
+        self.survey.held = held
         if self.survey.is_due(experience, self.n_updates):
             self.survey.take(source, experience, self.n_updates)
         options = config.at(experience, bool(self.networks.estimator.ends), self.survey.safe_horizon)
@@ -79,7 +83,7 @@ class Learner:
         changes = self.networks.estimator.changes
         horizon = 1 / max(1 - options.gamma * (1 - self.survey.hazard), options.h / LONGEST_HORIZON)
         ledger = Ledger(changes.gain[-1].item() * options.h, changes.shift[-1].item(), horizon)
-        if options.gamma == 1 or not (self.networks.critic.centred and self.survey.whole):
+        if options.gamma == 1 or not (self.networks.critic.centred and self.survey.held == 1):
             return ledger
         best = max(self.survey.best / (1 - options.gamma), self.survey.best if self.networks.estimator.ends else -math.inf)
         return ledger._replace(ceiling=(best - ledger.baseline) * ledger.gain)
@@ -94,6 +98,9 @@ class Learner:
         for critic in (networks.critic, networks.critic_target):
             critic.set_horizon(ledger.horizon * options.h)
         batch = without_glitches(encode(windows, self.encoder, self.law, ledger), len(source))
+        if survey.held < 1 and not networks.keepsakes.is_empty():
+            share = REHEARSAL * (1 - survey.held) ** 2
+            batch = rehearse(batch, share, networks.keepsakes, self.encoder, self.law.lag, ledger, options.gamma)
         targets = self.targets(options, batch, count, scarcity)
         batches = zip(*(field.chunk(count) for field in batch), strict=True)
         shares = zip(*(field.chunk(count) for field in targets), strict=True)

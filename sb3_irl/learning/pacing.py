@@ -7,8 +7,10 @@ from sb3_irl.config.options import Options
 ROUNDS = 4, 16
 #: Wide observations gain nothing from long rounds, so a round's length times their size stays under this if it can.
 ROUND_FEATURES = 2_000
-#: After a resume without its buffer, updates are back at their full pace once this many transitions have arrived.
+#: After a resume without its buffer, the new one stands for all experience once it holds this many transitions.
 REFILL_STEPS = 5_000
+#: With keepsakes to rehearse, updates are back at their full pace at this share of that.
+REHEARSED_SHARE = 0.05
 
 
 def round_size(options: Options, experience: int, n_features: int) -> int:
@@ -17,7 +19,13 @@ def round_size(options: Options, experience: int, n_features: int) -> int:
     return max(min(int(2 * experience * options.h / HEAD_START_STEPS), most, ROUND_FEATURES // n_features), fewest)
 
 
-def updates_earned(config: Config, experience: int, n_collected: int, n_stored: int, capacity: int) -> float:
+def share_held(options: Options, experience: int, n_stored: int, capacity: int) -> float:
+    """How far a buffer stands for all experience: 1, unless an earlier one was left behind."""
+    surely_kept = experience * (0.25 if options.storage == "bernoulli" else 0.9)
+    return min(n_stored / max(min(surely_kept, capacity, REFILL_STEPS), 1), 1)
+
+
+def updates_earned(config: Config, experience: int, n_collected: int, held: float, rehearses: bool) -> float:
     """The updates, perhaps a fraction, that a rollout of `n_collected` transitions pays for."""
     options = config.options
     if experience <= options.learning_starts:
@@ -26,6 +34,4 @@ def updates_earned(config: Config, experience: int, n_collected: int, n_stored: 
     if earned < 0:  # the head start is counted in reference steps, so it costs the same at any rate
         extra = config.at(experience).update_ratio - options.update_ratio
         earned = n_collected * (options.update_ratio + extra * min(options.h, 1))
-    # If the buffer was left behind, a few good episodes alone would teach the model to forget all else.
-    surely_kept = experience * (0.25 if options.storage == "bernoulli" else 0.9)
-    return earned * min(n_stored / min(surely_kept, capacity, REFILL_STEPS), 1) ** 2
+    return earned * min(held / (REHEARSED_SHARE if rehearses else 1), 1) ** 2

@@ -33,8 +33,8 @@ class Survey:
         self.lost = False
         #: The most steps over which the mean reward adds up to less than the penalty for terminating.
         self.safe_horizon = math.inf
-        #: Whether the data hold enough of the experience to say what has never been seen.
-        self.whole = True
+        #: How far the source stands for all experience. Under 1, it cannot say what has never been seen.
+        self.held = 1.0
         #: The highest reward that has been drawn and believed.
         self.best = -math.inf
         self._last: tuple[int, int] | None = None
@@ -65,8 +65,7 @@ class Survey:
         encoder, estimator, population = self.encoder, self.networks.estimator, len(source)
         windows = _single_steps(source, min(LEARNED_ROWS if encoder.n_learned else ROWS, 8 * population))
         # A buffer that holds little of what the networks have learned from must not redefine their inputs.
-        held = min(population / min(max(experience, 1), ROWS), 1)
-        rate, self.whole = min(max(10 * INTERVAL / max(experience, 1), 0.1), 0.5) * held**2, held > 0.5
+        rate = min(max(10 * INTERVAL / max(experience, 1), 0.1), 0.5) * self.held**2
         if not encoder.moments.count:
             encoder.set_origin(encoder.sensor.tensors(windows.observe(np.zeros(len(windows.weight), int))))
         self.hazard = float(np.average(windows.terminated[0], weights=windows.weight))
@@ -83,10 +82,15 @@ class Survey:
             torch.cat([shift, shift.new_tensor([mean])]), torch.cat([scale, scale.new_tensor([spread])]), rate
         )
         self.lost = (
-            self.whole
+            self.held == 1
             and not (estimator.ends or len(self.screen.rare()))
             and not (spread and self._state_matters(state, windows))
         )
+        if self.held == 1 and not encoder.n_learned:  # learned features would go stale
+            action, reward, ended = (
+                state.new_tensor(part[0]) for part in (windows.action, windows.reward, windows.terminated)
+            )
+            self.networks.keepsakes.keep(before, action, reward, after, ended)
         self._last = experience, n_updates
 
     def _state_matters(self, state: Tensor, windows: Windows) -> bool:
