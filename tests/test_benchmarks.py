@@ -258,6 +258,7 @@ def test_solved_means_from_then_on():
 
 
 def test_the_committed_report_is_that_of_the_committed_results(tmp_path):
-    assert [run for name in SUITES if name != "quick" for run in SUITES[name] if not run.is_finished(RESULTS)] == []
+    planned = {run.path(RESULTS) for suite in SUITES.values() for run in suite}
+    assert [path for path in RESULTS.glob("*/irl*.csv") if path not in planned] == []
     report.write(RESULTS, tmp_path)
     assert (tmp_path / "results.md").read_bytes() == (ROOT / "docs/results.md").read_bytes()

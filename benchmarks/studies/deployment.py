@@ -18,15 +18,14 @@ DELAYS = {"Pendulum-v1": (0, 1, 2, 3, 5, 7, 10), "Hopper-v4": (0, 1, 3, 5, 10), 
 
 
 def trained(models: Path, task: str, n_seeds: int = 5) -> Iterator[tuple[int, IRL]]:
-    """The models that `benchmarks.run --models` kept, with bare defaults where the zoo's entry differs."""
-    agent = "irl-bare" if any((models / task).glob("irl-bare_*.zip")) else "irl"
-    seeds = sorted(int(path.stem.split("_")[1]) for path in (models / task).glob(f"{agent}_*.zip"))
+    """The models that `benchmarks.run --models` kept."""
+    seeds = sorted(int(path.stem.split("_")[1]) for path in (models / task).glob("irl_*.zip"))
     if not seeds:
         raise FileNotFoundError(
             f"No IRL models for {task} in {models}. See docs/benchmarks.md for the command that keeps them."
         )
     for seed in seeds[:n_seeds]:
-        yield seed, IRL.load(models / task / f"{agent}_{seed}.zip", buffer_size=1)
+        yield seed, IRL.load(models / task / f"irl_{seed}.zip", buffer_size=1)
 
 
 def delay(models: Path) -> Rows:
@@ -74,7 +73,7 @@ def continuity(models: Path) -> Rows:
         options: dict[str, Any] = {"gamma": 0.6 ** (1 / hertz), "seed": 0, "buffer_size": 1}
         agents = {
             "irl": IRL("MlpPolicy", env, **options),
-            "irl-paper": IRL("MlpPolicy", env, preset="paper", dt=1 / hertz, **options),
+            "irl-paper": IRL("MlpPolicy", env, preset="paper", **options),
             "sac": SAC("MlpPolicy", env, **options),
         }
         for name, agent in agents.items():
