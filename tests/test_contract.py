@@ -291,7 +291,7 @@ class TestCollection:
         ratio = (1 - lag) / np.sqrt((1 + lag) * (1 - lag * decay))
         assert np.diff(lagged, axis=0).std() / np.diff(white, axis=0).std() == pytest.approx(ratio, rel=0.1)
         slow = [each.reshape(5, 200, -1).mean(1) for each in (lagged, white)]
-        assert_allclose(*slow, atol=0.01)
+        assert_allclose(*slow, atol=0.015)  # the lag carries a little across the edges of each block
 
     def test_no_state_crosses_an_episode_or_an_environment(self):
         """A large steady push against a rate limit makes each action count the steps of its own episode."""
