@@ -197,7 +197,7 @@ def test_one_rule_for_vec_normalize(tmp_path):
         with pytest.raises(ValueError, match="VecNormalize"):
             move(plain)
     assert model.env is env
-    for move in moves[:2]:
+    for move in moves:
         move(fresh := VecNormalize(make_vec_env("Pendulum-v1")))
         assert_allclose(fresh.normalize_obs(np.ones(3)), env.normalize_obs(np.ones(3)), rtol=1e-6)
     with pytest.raises(ValueError, match="raw observations"):

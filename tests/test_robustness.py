@@ -73,9 +73,11 @@ def test_a_glitch_amid_sparse_rewards_is_outvoted():
     assert model._learner.survey.screen.clean(np.array([0, 1, 1e6])).tolist() == [0, 1, 0]
 
 
-def test_a_set_point_that_first_moves_late_is_within_reach_at_once():
+@pytest.mark.parametrize("glitch", [False, True])
+def test_a_set_point_that_first_moves_late_is_within_reach_at_once(glitch):
     env = Rescaled(gym.make("Pendulum-v1"), scale=np.array([1.0, 1, 0]))
-    model = tiny(env, learning_starts=3_000, buffer_size=4_000).learn(3_004)
+    plant = Faulty(env, "observation", 1e30, 50) if glitch else env
+    model = tiny(plant, learning_starts=3_000, buffer_size=4_000).learn(3_004)
     env.offset = np.array([0, 0, 0.5])
     model.learn(200, reset_num_timesteps=False)
     before, after = model.policy.encoder([torch.tensor([[0, 0, 0, 7.3], [0, 0, 0.5, 7.3]])])[:, 2]

@@ -20,6 +20,7 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from torch import nn
 
 from sb3_irl.adapters.migration import FORMAT_VERSION, BufferUnpickler, history_of
+from sb3_irl.deploy.step import Stats
 from sb3_irl.files import atomic_file, require_readable
 
 type File = str | os.PathLike[str] | io.BufferedIOBase
@@ -79,13 +80,13 @@ def stand_ins(file: io.BufferedIOBase, supplied: Mapping[str, Any]) -> tuple[dic
     return values, sorted({*foreign} & STAND_INS.keys() - supplied.keys())
 
 
-def read_parameters(source: File, device: torch.device | str) -> dict[str, Any]:
-    """A saved model's weights and optimiser, without unpickling its attributes."""
+def read_parameters(source: File, device: torch.device | str) -> tuple[dict[str, Any], Stats]:
+    """A saved model's weights and optimiser, and its `VecNormalize` statistics, without unpickling its attributes."""
     with reading(source, ".zip") as file:
         attributes, _ = _look_into(file)
         parameters: dict[str, Any] = load_from_zip_file(file, load_data=False, device=device)[1]
     parameters["policy"].setdefault("history", torch.tensor(history_of(attributes), dtype=torch.float32))
-    return parameters
+    return parameters, attributes["_observation_stats"]
 
 
 def read_buffer(source: File, observation_shape: object, n_actions: int) -> ReplayBuffer:

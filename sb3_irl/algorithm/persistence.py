@@ -104,7 +104,7 @@ class Persistent(Collecting):
         """Take over another model's weights, and with them its experience, so that `learn` goes on as it would."""
         source, before = load_path_or_dict, deepcopy(self.get_parameters())
         try:
-            parameters: Any = deepcopy(source) if isinstance(source, dict) else saving.read_parameters(source, device)
+            parameters, stats = (deepcopy(source), {}) if isinstance(source, dict) else saving.read_parameters(source, device)
             super().set_parameters(parameters, exact_match, device)
             experience, n_updates, normalized = self.policy.history.tolist()
             if n_updates >= 1 and self.env is not None:
@@ -112,6 +112,8 @@ class Persistent(Collecting):
         except BaseException:
             super().set_parameters(before)  # type: ignore[arg-type]
             raise
+        vec_normalize.hand_over(stats, int(experience), self._vec_normalize_env)
+        self._observation_stats = stats or self._observation_stats
         self.experience, self._n_updates = max(self.experience, int(experience)), max(self._n_updates, int(n_updates))
         self._learner.survey.expire()
         self.policy.forget()

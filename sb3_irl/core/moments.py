@@ -7,6 +7,8 @@ from torch import Tensor, nn
 TAIL, FEW = 0.01, 3
 #: A scale is at least this share of the range that is left, so that a value seen now and then stays within reach.
 RANGE_SHARE = 0.2
+#: A scale this many times its new measure came from a glitch in a column that had been constant.
+STALE = 1_000
 
 
 def usual_range(sample: Tensor, population: int) -> tuple[Tensor, Tensor]:
@@ -46,11 +48,15 @@ class Moments(nn.Module):
         self.register_buffer("scale", torch.ones(size))
         self.register_buffer("gain", torch.ones(size))
 
-    def update(self, shift: Tensor, scale: Tensor, rate: float) -> None:
-        """Move toward new measures. The first are taken whole, and a scale that has leapt is followed at once."""
+    def update(self, shift: Tensor, scale: Tensor, rate: float, whole: bool = True) -> None:
+        """Move toward new measures. The first are taken as they are, and a scale that has leapt is followed at once.
+
+        :param whole: whether the measures stand for all experience, without which a scale may only leap up
+        """
         shift, scale, rate = shift.float().to(self.shift), scale.float().to(self.scale), rate if self.count else 1.0
         self.count.add_(1)
         self.shift.lerp_(shift, rate)
-        self.scale.lerp_(scale, rate).clamp_(min=scale / 2)
+        stale = (self.scale > STALE * scale) & (scale > 0) & whole
+        self.scale.copy_(torch.where(stale, scale, self.scale.lerp(scale, rate).maximum(scale / 2)))
         varies = self.scale > self.shift.abs() * 1e-9 + torch.finfo().tiny
         self.gain.copy_(torch.where(varies, self.scale.reciprocal(), 0.0))

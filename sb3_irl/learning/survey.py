@@ -66,6 +66,7 @@ class Survey:
         windows = _single_steps(source, min(LEARNED_ROWS if encoder.n_learned else ROWS, 8 * population))
         # A buffer that holds little of what the networks have learned from must not redefine their inputs.
         rate = min(max(10 * INTERVAL / max(experience, 1), 0.1), 0.5) * self.held**2
+        whole = self.held == 1
         if not encoder.moments.count:
             encoder.set_origin(encoder.sensor.tensors(windows.observe(np.zeros(len(windows.weight), int))))
         self.hazard = float(np.average(windows.terminated[0], weights=windows.weight))
@@ -74,19 +75,17 @@ class Survey:
         self.screen.set_usual(low.item(), high.item(), self.hazard * population)
         windows = self.screened(windows)
         before, after = self._features(windows)
-        encoder.moments.update(*measure(before, population), rate)
+        encoder.moments.update(*measure(before, population), rate, whole)
         state = encoder.standardise(before)
         shift, scale = measure(encoder.standardise(after) - state, population, centre=False)
         mean, spread = self._measure_rewards(windows, population)
         estimator.changes.update(
-            torch.cat([shift, shift.new_tensor([mean])]), torch.cat([scale, scale.new_tensor([spread])]), rate
+            torch.cat([shift, shift.new_tensor([mean])]), torch.cat([scale, scale.new_tensor([spread])]), rate, whole
         )
         self.lost = (
-            self.held == 1
-            and not (estimator.ends or len(self.screen.rare()))
-            and not (spread and self._state_matters(state, windows))
+            whole and not (estimator.ends or len(self.screen.rare())) and not (spread and self._state_matters(state, windows))
         )
-        if self.held == 1 and not encoder.n_learned:  # learned features would go stale
+        if whole and not encoder.n_learned:  # learned features would go stale
             action, reward, ended = (
                 state.new_tensor(part[0]) for part in (windows.action, windows.reward, windows.terminated)
             )
