@@ -37,7 +37,7 @@ class IRL(Persistent):
 
     :param preset: "default", or "paper" for the method as published
     :param dt: seconds a step; None reads it from the environment
-    :param smoothness: the cost of moving the action, relative to a typical reward; 0 is none, and "auto" follows the task
+    :param smoothness: the cost of moving the action, relative to a typical reward; 0 is none
     :param max_rate: a hard limit in action units a second, as a scalar or one for each dimension
     :param delay: the plant's own delay, in steps between sending an action and observing its effect
     """
@@ -81,7 +81,7 @@ class IRL(Persistent):
         *,
         preset: str | None = None,
         dt: float | None = None,
-        smoothness: str | float | None = None,
+        smoothness: float | None = None,
         max_rate: Any = None,
         delay: int | None = None,
         terms: dict[str, float] | None = None,
@@ -179,7 +179,13 @@ class IRL(Persistent):
         self.policy.set_training_mode(True)
         learner.n_updates, source = self._n_updates, Replay(self.replay_buffer, wrapper)
         values = learner.train(
-            config, source, gradient_steps, self.experience, self._current_progress_remaining, self._share_held()
+            config,
+            source,
+            gradient_steps,
+            self.experience,
+            self._current_progress_remaining,
+            self._share_held(),
+            self._collector.activity,
         )
         self._n_updates = learner.n_updates
         self.policy.history.copy_(torch.tensor([self.experience, self._n_updates, bool(wrapper and wrapper.norm_obs)]))

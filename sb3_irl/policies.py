@@ -2,7 +2,7 @@
 
 from copy import deepcopy, replace
 from os import PathLike
-from typing import Any, NoReturn, Self, override
+from typing import Any, NoReturn, override
 
 import numpy as np
 import torch
@@ -10,18 +10,17 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
-from stable_baselines3.common.utils import get_device
 from torch import Tensor, nn
 
-from sb3_irl.adapters.migration import migrate_networks, migrate_weights
+from sb3_irl.adapters.migration import migrate_weights
 from sb3_irl.adapters.spaces import actions_of, encoder_of, portable
 from sb3_irl.config.checks import Rate, refuse_unknown, whole
 from sb3_irl.config.options import DECLARATIONS, STANDARD_DT
 from sb3_irl.config.presets import NETWORKS
 from sb3_irl.core.actor import NOT_A_FUNCTION, ActionGenerator
-from sb3_irl.core.critic import CategoricalEstimator, ValueEstimator
+from sb3_irl.core.critic import ValueEstimator
 from sb3_irl.core.dynamics import StateEstimator
-from sb3_irl.core.mlp import MLP, Architecture
+from sb3_irl.core.mlp import Architecture
 from sb3_irl.core.networks import Networks
 from sb3_irl.deploy import Controller
 from sb3_irl.deploy.layers import Branches
@@ -67,8 +66,7 @@ class IRLPolicy(BasePolicy):
     """The action SDE (`actor`), the dynamics SDE (`estimator`) and the Q networks (`critic`).
 
     The arguments up to `n_critics` are SAC's, and `net_arch` also takes the key "ese". `layer_norm` is the
-    critic's, `batch_norm` the actor's and the critic's, and `n_bins=0` makes the critic scalar.
-    `IRL` fills in those from `dt` on, from its own arguments of the same names.
+    critic's. `IRL` fills in those from `dt` on, from its own arguments of the same names.
     """
 
     default_extractor: type[BaseFeaturesExtractor] = FlattenExtractor
@@ -89,8 +87,6 @@ class IRLPolicy(BasePolicy):
         optimizer_kwargs: dict[str, Any] | None = None,
         n_critics: int = NETWORK["n_critics"],
         layer_norm: bool = NETWORK["layer_norm"],
-        batch_norm: bool = NETWORK["batch_norm"],
-        n_bins: int = NETWORK["n_bins"],
         dt: float = STANDARD_DT,
         reference_dt: float = STANDARD_DT,
         max_rate: Rate | None = None,
@@ -123,20 +119,13 @@ class IRLPolicy(BasePolicy):
         self.actuator = Actuator(actions_of(action_space))
         self.law = design.law(self.actuator, design.trained)
         n, m, (pi, qf, ese) = self.encoder.size, self.actuator.size, _hidden_sizes(net_arch)
-        critic = (
-            n,
-            m,
-            Architecture(qf, activation_fn, layer_norm, batch_norm and not layer_norm),
-            whole("n_critics", n_critics, 1),
-        )
         self.networks = Networks(
-            design.actor(n, self.actuator, Architecture(pi, activation_fn, batch_norm=batch_norm)),
+            design.actor(n, self.actuator, Architecture(pi, activation_fn)),
             design.estimator(n, m, Architecture(ese, activation_fn)),
-            CategoricalEstimator(*critic, whole("n_bins", n_bins, 21)) if n_bins else ValueEstimator(*critic),
+            ValueEstimator(n, m, Architecture(qf, activation_fn, layer_norm), whole("n_critics", n_critics, 1)),
         )
         self.optimizer = self._make_optimizer(lr_schedule(1))
-        learning = self.actor, self.estimator, self.critic
-        self._activations = [net.activation for part in learning for net in part.modules() if isinstance(net, MLP)]
+        self._activations = [part.net.activation for part in (self.actor, self.estimator, self.critic)]
         self.register_buffer("history", torch.zeros(3))
         self.register_load_state_dict_pre_hook(migrate_weights)
         self._memory: Tensor | None = None
@@ -290,14 +279,6 @@ class IRLPolicy(BasePolicy):
     @override
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return self._arguments
-
-    @override
-    @classmethod
-    def load(cls, path: str | PathLike[str], device: torch.device | str = "auto") -> Self:
-        saved = torch.load(path, map_location=get_device(device), weights_only=False)
-        policy = cls(**migrate_networks(saved["data"]))
-        policy.load_state_dict(saved["state_dict"])
-        return policy.to(get_device(device))
 
     @override
     def save(self, path: str | PathLike[str]) -> None:

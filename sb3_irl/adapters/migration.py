@@ -12,33 +12,21 @@ from sb3_irl.config.options import DECLARATIONS
 
 #: Of models and replay buffers.
 FORMAT_VERSION = 2
+#: Format 1 knew a default's schedule by the option's name. Any other was a head start.
+SCHEDULES_1 = {"gamma": "GrowingHorizon", "smoothness": "AffordableGrowth", "prediction": "Growth"}
 
 
 def migrate_model(data: dict[str, Any]) -> None:
     """Bring a model's saved attributes to the present format."""
     if data["format_version"] == 1:
-        # It kept each default's final value and first factor, and knew that a value was given if it differed from that.
+        # It kept each default's final value and its start, and knew that a value was given if it differed from that.
         finals = data | data["terms"]
         starts = {name: first for name, (final, first) in data.pop("head_start").items() if finals[name] == final}
-        # Two defaults grew between steps 10,000 and 50,000. They stay where they have got to.
-        grown = min(max((data["experience"] - 10_000) / 40_000, 0), 1)
-        if "prediction" in starts:
-            data["terms"]["prediction"] = starts.pop("prediction") + grown * finals["prediction"]
-        if "smoothness" in starts:
-            first, activity = starts.pop("smoothness"), data["_collector_state"].pop("activity", 0)
-            affordable = 0.3 * data["n_steps"] * (data["dt"] / data["reference_dt"]) ** 2 / max(activity, 1e-12)
-            data["smoothness"] = min(first + grown * (finals["smoothness"] - first), max(first, affordable))
-        data["schedules"] = {name: ["GrowingHorizon" if name == "gamma" else "HeadStart", starts[name]] for name in starts}
+        data["schedules"] = {name: [SCHEDULES_1.get(name, "HeadStart"), first] for name, first in starts.items()}
         data["given"] = sorted(DECLARATIONS.keys() & data.keys() - starts.keys())
-        data["policy_kwargs"] = migrate_networks(data["policy_kwargs"])
         data["_dt_origin"] = FORMAT_1, True, None
         data.pop("_structure")
     data["format_version"] = FORMAT_VERSION
-
-
-def migrate_networks(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had scalar critics and no batch normalisation, and no words for either."""
-    return {"n_bins": 0, "batch_norm": False} | arguments
 
 
 def migrate_weights(policy: nn.Module, weights: dict[str, Tensor], prefix: str, *args: object) -> None:

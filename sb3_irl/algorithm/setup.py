@@ -41,7 +41,7 @@ class Configured(OffPolicyAlgorithm):
     dt: float
     max_rate: Rate | None
     delay: int
-    smoothness: str | float
+    smoothness: float
 
     #: Transitions collected in the model's whole life. Unlike `num_timesteps`, `learn` never resets it.
     experience = 0

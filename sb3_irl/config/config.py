@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from sb3_irl.config.checks import refuse_unknown
-from sb3_irl.config.options import DECLARATIONS, HORIZON_STEPS, Options, Task, steps_in_reference
+from sb3_irl.config.options import DECLARATIONS, Frozen, Options, Task
 from sb3_irl.config.presets import PRESETS
-from sb3_irl.config.schedules import KINDS, Schedule
+from sb3_irl.config.schedules import KINDS, Growth, Progress, Schedule
 
 #: A head start has halved after this many reference steps of experience; later under a rate limit, which makes
 #: the action one more state to explore.
@@ -73,6 +73,9 @@ class Config:
             values[name] = declaration.check(name, value)
             if schedule:
                 schedules[name] = schedule
+        grows = "prediction" in earlier.schedules if earlier else options.preset == "default"
+        if grows and "prediction" not in given.get("terms", ()):
+            schedules["prediction"] = Growth(0)
         return cls(options, schedules)
 
     def restate_step(self, dt: float) -> Config:
@@ -88,23 +91,21 @@ class Config:
         half_life = HEAD_START_STEPS if self.options.max_rate is None else LIMITED_HEAD_START_STEPS
         return 1 / (1 + (experience * self.options.h / half_life) ** 2)
 
-    def at(self, experience: int, ends: bool = False, safe_horizon: float = math.inf) -> Options:
-        """The options in force after so many transitions.
+    def at(self, experience: int, activity: float = 0.0, safe_horizon: float = math.inf) -> Options:
+        """The options in force after so many transitions, when the mean of Δa² is `activity`.
 
-        :param ends: whether episodes terminate. The default discount then looks further from the start, to see that coming.
         :param safe_horizon: the steps over which running costs add up to the plant's penalty for terminating. The default
             discount looks half as far at most, or it would pay to trip the plant and be done with them.
         """
-        options, scarcity = self.options, self.scarcity(experience)
-        values: dict[str, Any] = {
-            name: schedule.at(getattr(options, name), experience, scarcity) for name, schedule in self.schedules.items()
-        }
+        options = self.options
+        progress = Progress(experience, self.scarcity(experience), activity / (options.n_decisions * options.h**2))
+        finals = vars(options) | {"prediction": options.terms["prediction"]}
+        values: dict[str, Any] = {name: schedule.at(finals[name], progress) for name, schedule in self.schedules.items()}
         if "gamma" in values:
-            values["gamma"] = min(max(values["gamma"], ends * (1 - 1 / HORIZON_STEPS[0])), max(1 - 2 / safe_horizon, 0.5))
-        if "policy_delay" in values:
-            values["policy_delay"] = round(values["policy_delay"])
-        if "n_steps" in values:  # never less than a reference step
-            values["n_steps"] = max(round(values["n_steps"]), min(steps_in_reference(options.h), options.n_steps))
+            values["gamma"] = min(values["gamma"], max(1 - 2 / safe_horizon, 0.5))
+        if "prediction" in values:
+            values["terms"] = Frozen({**options.terms, "prediction": values.pop("prediction")})
+        values["policy_delay"] = round(values.get("policy_delay", options.policy_delay))
         return replace(options, **values)
 
     def record(self) -> dict[str, Any]:

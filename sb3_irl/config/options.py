@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, NoReturn
 
 from sb3_irl.config.checks import Rate, choice, number, positive, rate, whole
-from sb3_irl.config.schedules import GrowingHorizon, HeadStart, Schedule
+from sb3_irl.config.schedules import AffordableGrowth, GrowingHorizon, HeadStart, Schedule
 
 #: Each control step rolls the ESE through the whole queue, so the time of a step grows with the delay.
 LONGEST_DELAY = 100
@@ -15,11 +15,11 @@ INITIAL_TEMPERATURE = 0.1
 #: The reference step in seconds, and the step that learning assumes for a plant that states none.
 STANDARD_DT = 0.05
 #: A reference step is at most this share of the discount's horizon.
-HORIZON_SHARE = 1 / 100
+HORIZON_SHARE = 1 / 40
 #: The default horizon in seconds, and the fewest and the most steps that it may span.
 HORIZON, HORIZON_STEPS = 2.0, (100, 300)
-#: The steps of a TD target. A reference step of more steps than this is learned as one decision.
-TD_STEPS = 3
+#: The most decisions in the rollout of a collocation point.
+MOST_DECISIONS = 3
 #: While no reward has told one state from another, the default warm-up comes back, at most until this step.
 LONGEST_SEARCH = 50_000
 
@@ -94,7 +94,7 @@ def reference_step(dt: float, gamma: float) -> float:
     A fixed unit alone would freeze the action of a 1 kHz plant whose horizon is a tenth of a second.
     Both limits are times, so the result is the same at any rate that keeps the horizon.
     """
-    return max(dt, min(STANDARD_DT, dt * round(HORIZON_SHARE / (1 - gamma), 9) if gamma < 1 else math.inf))
+    return max(dt, min(STANDARD_DT, HORIZON_SHARE * (dt / (1 - gamma) if gamma < 1 else math.inf)))
 
 
 def _option(check: Check, default: object, help: str, **rest: Any) -> Any:
@@ -154,7 +154,7 @@ class Options:
         _share,
         lambda o: 1 - 1 / min(max(HORIZON / o.dt, HORIZON_STEPS[0]), HORIZON_STEPS[1]),
         "The discount for one step.",
-        schedule=GrowingHorizon(0.975),
+        schedule=GrowingHorizon(0.99),
     )
     reference_dt: float = _option(
         positive,
@@ -162,11 +162,7 @@ class Options:
         "The unit of time, in seconds.",
         changes="never",
     )
-    smoothness: str | float = _option(
-        lambda name, value: value if value == "auto" else number(name, value),
-        "auto",
-        "The cost of moving the action; 0 is none.",
-    )
+    smoothness: float = _option(number, 3.0, "The cost of moving the action; 0 is none.", schedule=AffordableGrowth(0.5))
 
     # Exploration.
     learning_starts: int = _option(whole, lambda o: round(100 * _joints(o) / o.h), "Steps of warm-up, once in a model's life.")
@@ -184,16 +180,16 @@ class Options:
     # One action can be precise; a body with many joints needs more noise in each to find a gait.
     target_entropy: float = _option(
         partial(number, low=-math.inf),
-        lambda o: -0.5 - 0.25 * o.task.n_actions,
+        lambda o: -0.75 - 0.25 * o.task.n_actions,
         "The entropy of the increment over one reference step.",
     )
 
     # Updates.
     learning_rate: float | Callable[[float], float] = _option(
         lambda name, value: value if callable(value) else number(name, value),
-        1.5e-3,
+        1e-3,
         "A number, or a schedule as in SAC.",
-        schedule=HeadStart(4),
+        schedule=HeadStart(6),
     )
     train_freq: tuple[int, str] = _option(_train_freq, 1, "The length of a rollout, as in SAC.")
     gradient_steps: int = _option(partial(whole, low=-1), -1, "From 0 up: updates after each rollout, as in SAC.")
@@ -201,15 +197,12 @@ class Options:
         number, 1.0, "Updates for each transition, while `gradient_steps` is −1.", schedule=HeadStart(3)
     )
     policy_delay: int = _option(_count, 3, "Critic updates for each update of the APG and the ESE.", schedule=HeadStart(0.5))
-    batch_size: int = _option(_count, 128, "Replayed transitions in an update.")
+    batch_size: int = _option(_count, 96, "Replayed transitions in an update.")
     buffer_size: int = _option(_count, 1_000_000, "Transitions that the replay buffer holds.", changes="on load")
     n_steps: int = _option(
-        partial(whole, low=1, high=1_000),
-        lambda o: min(max(steps_in_reference(o.h), TD_STEPS), 20),
-        "The length of TD targets.",
-        schedule=HeadStart(0),
+        partial(whole, low=1, high=1_000), lambda o: min(steps_in_reference(o.h), 20), "The length of TD targets."
     )
-    tau: float = _option(_share, 0.01, "How fast the target critic follows.", schedule=HeadStart(10))
+    tau: float = _option(_share, 0.02, "How fast the target critic follows.", schedule=HeadStart(5))
     target_update_interval: int | str = _option(
         lambda name, value: value if value == "rollout" else _count(name, value),
         1,
@@ -217,11 +210,11 @@ class Options:
     )
     pessimism: float = _option(_share, 1.0, "Targets use the critics' mean at 0 and their minimum at 1.")
     collocation_ratio: float = _option(
-        partial(positive, high=100), 0.5, "Collocation points for each replayed transition.", schedule=HeadStart(3)
+        partial(positive, high=100), 0.25, "Collocation points for each replayed transition.", schedule=HeadStart(6)
     )
     terms: Mapping[str, float] = _option(
         _terms,
-        {"td": 1, "collocation": 1, "likelihood": 1, "prediction": 10, "termination": 1, "improvement": 1, "temperature": 1},
+        {"td": 1, "collocation": 1, "likelihood": 1, "prediction": 50, "termination": 1, "improvement": 1, "temperature": 1},
         "Weights of the loss terms, merged into the preset's.",
     )
 
@@ -244,6 +237,10 @@ class Options:
         changes="on load",
     )
 
+    def searches(self, experience: int) -> bool:
+        """Whether the warm-up may come back. A length that the user gives is kept to."""
+        return self.preset == "default" and "learning_starts" not in self.given and experience < LONGEST_SEARCH
+
     @property
     def h(self) -> float:
         """The plant's step in reference steps."""
@@ -257,11 +254,12 @@ class Options:
         reference step. The APG is an SDE, so what it learns over that time also serves at the plant's own rate.
         """
         steps = min(self.n_steps, steps_in_reference(self.h))
-        return steps if steps > TD_STEPS else 1
+        return steps if steps > MOST_DECISIONS else 1
 
-    def searches(self, experience: int) -> bool:
-        """Whether the warm-up may come back. A length that the user gives is kept to."""
-        return self.preset == "default" and "learning_starts" not in self.given and experience < LONGEST_SEARCH
+    @property
+    def n_decisions(self) -> int:
+        """How many decisions a TD target spans."""
+        return self.n_steps // self.stride
 
     @property
     def span(self) -> float:

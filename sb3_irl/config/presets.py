@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from sb3_irl.config.options import STANDARD_DT
+from sb3_irl.config.options import reference_step
 
 PAPER: dict[str, Any] = {
     "gamma": lambda options: 0.6**options.dt,
-    "reference_dt": lambda options: max(options.dt, STANDARD_DT),
+    "reference_dt": lambda options: reference_step(options.dt, options.gamma),
     "learning_rate": 3e-3,
     "tau": 1.0,
     "target_update_interval": "rollout",
@@ -15,8 +15,6 @@ PAPER: dict[str, Any] = {
     "policy_delay": 1,
     "collocation_ratio": 0.25,
     "n_steps": 1,
-    "batch_size": 96,
-    "target_entropy": lambda options: -0.75 - 0.25 * options.task.n_actions,
     "smoothness": 0.5,
     "warmup_std": 1.0,
     "noise_correlation": 0.0,
@@ -40,20 +38,6 @@ PRESETS = {"default": {}, "paper": PAPER}
 
 #: Each preset's `policy_kwargs`. An activation is named as in `torch.nn`.
 NETWORKS: dict[str, dict[str, Any]] = {
-    "default": {
-        "net_arch": [128, 128],
-        "activation_fn": "GELU",
-        "n_critics": 1,
-        "n_bins": 51,
-        "layer_norm": False,
-        "batch_norm": True,
-    },
-    "paper": {
-        "net_arch": [64, 64],
-        "activation_fn": "Sigmoid",
-        "n_critics": 1,
-        "n_bins": 0,
-        "layer_norm": False,
-        "batch_norm": False,
-    },
+    "default": {"net_arch": [128, 128], "activation_fn": "SiLU", "layer_norm": True, "n_critics": 2},
+    "paper": {"net_arch": [64, 64], "activation_fn": "Sigmoid", "layer_norm": False, "n_critics": 1},
 }

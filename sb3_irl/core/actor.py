@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from sb3_irl.core.mlp import Architecture, make_mlp
+from sb3_irl.core.mlp import MLP, Architecture
 from sb3_irl.core.sde import HALF_LOG_TAU, Diffusion
 
 #: Actions are pulled this far inside the bounds before atanh, so that they can always come back.
@@ -63,16 +63,16 @@ class ActionGenerator(nn.Module):
         super().__init__()
         self.n_actions = n_actions
         self.sections = [n_actions] * self.n_drifts + [Diffusion.n_outputs(n_actions, full)]
-        self.net = make_mlp(n_states + n_actions, sum(self.sections), architecture)
+        self.net = MLP(n_states + n_actions, sum(self.sections), architecture)
 
     @override
     def forward(self, *args: object, **kwargs: object) -> NoReturn:
         """Stable-Baselines3's export recipes call this with an observation alone."""
         raise TypeError(NOT_A_FUNCTION)
 
-    def increment(self, state: Tensor, action: Tensor, h: float, fit: bool = False) -> Increment:
-        """The law of the action that follows `action` after a time h; with `fit`, as a loss needs it."""
-        drifts, diffusion = self._read(state, action, fit)
+    def increment(self, state: Tensor, action: Tensor, h: float) -> Increment:
+        """The law of the action that follows `action` after a time h."""
+        drifts, diffusion = self._read(state, action)
         return self._increment(drifts, diffusion, action, h)
 
     def step(self, state: Tensor, action: Tensor, h: float) -> Tensor:
@@ -89,10 +89,8 @@ class ActionGenerator(nn.Module):
         drift = _kappa(pull) * (goal - action.atanh()) - action * sigma.square().sum(2)
         return slope * drift, slope[..., None] * sigma
 
-    def _read(self, state: Tensor, action: Tensor, fit: bool = False) -> tuple[list[Tensor], Diffusion]:
-        *drifts, outputs = (self.net.fit if fit else self.net.forward)(torch.cat([state, action], 1)).split_with_sizes(
-            self.sections, 1
-        )
+    def _read(self, state: Tensor, action: Tensor) -> tuple[list[Tensor], Diffusion]:
+        *drifts, outputs = self.net.forward(torch.cat([state, action], 1)).split_with_sizes(self.sections, 1)
         return drifts, Diffusion.from_outputs(outputs, self.n_actions, *LOG_SIGMA)
 
     def _increment(self, drifts: list[Tensor], diffusion: Diffusion, action: Tensor, h: float) -> Increment:

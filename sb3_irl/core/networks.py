@@ -1,6 +1,7 @@
 """The container of everything that is learned, and the batch that it learns from."""
 
 import math
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +13,6 @@ from sb3_irl.core.actor import ActionGenerator, Increment, rate_cost
 from sb3_irl.core.critic import ValueEstimator
 from sb3_irl.core.dynamics import StateEstimator
 from sb3_irl.core.keepsakes import Keepsakes
-from sb3_irl.core.mlp import slow_copy
-
-#: The default rate cost is α times this for each squared move. It is what the entropy's weight charges for leaving
-#: a Brownian motion whose variance over a reference step is the inverse of twice this.
-STIFFNESS = 5.0
 
 
 class Batch(NamedTuple):
@@ -47,15 +43,13 @@ class Batch(NamedTuple):
 class Ledger(NamedTuple):
     """How rewards become values: Q = gain·(return − baseline).
 
-    :param shift: the mean reward, or 0
+    :param shift: 0, unless the rewards have an offset
     :param horizon: the expected life in steps, under the discount
     """
 
     gain: float
     shift: float
     horizon: float
-    #: No value is higher than that of the best reward seen, earned for ever.
-    ceiling: float = math.inf
 
     @property
     def baseline(self) -> float:
@@ -86,37 +80,21 @@ class Networks(nn.Module):
     def __init__(self, actor: ActionGenerator, estimator: StateEstimator, critic: ValueEstimator) -> None:
         super().__init__()
         self.actor, self.estimator, self.critic = actor, estimator, critic
-        self.actor_average = slow_copy(actor)
-        self.critic_target = slow_copy(critic)
+        self.actor_average = deepcopy(actor).requires_grad_(False).eval()
+        self.critic_target = deepcopy(critic).requires_grad_(False).eval()
         self.log_temperature = nn.Parameter(torch.zeros(()))
         self.keepsakes = Keepsakes(estimator.n_states, actor.n_actions)
 
     def set_temperature(self, value: float) -> None:
         self.log_temperature.data.fill_(math.log(max(value, 1e-30)))
 
-    def rate_weight(self, options: Options) -> Tensor | float:
-        """λ, which by default shares the entropy's weight and so needs no unit of reward."""
-        if isinstance(options.smoothness, str):
-            return self.log_temperature.detach().exp() * (STIFFNESS * options.task.n_actions)
-        return options.smoothness
-
     def draw(
-        self, options: Options, increment: Increment, action: Tensor, rate_weight: Tensor | float | None = None
+        self, options: Options, increment: Increment, action: Tensor, share: Tensor | float = 1.0
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The action that follows `action`, its cost c = α·h·ln π + λ·mean(Δa²)/h, and ln π.
-
-        Unless λ is passed, it is the one that Q is charged. The default is not: standing still would then have a value
-        of its own, and an agent that has yet to find a reward would settle for it.
-        """
+        """The action that follows `action`, its cost c = α·h·ln π + share·λ·mean(Δa²)/h, and ln π."""
         following, log_density = increment.draw(torch.randn_like(action))
         cost = log_density * (self.log_temperature.detach().exp() * options.span)
-        if rate_weight is None and not isinstance(options.smoothness, str):
-            rate_weight = options.smoothness
-        return (
-            following,
-            cost if rate_weight is None else cost + rate_cost(increment, action, options.span) * rate_weight,
-            log_density,
-        )
+        return following, cost + rate_cost(increment, action, options.span) * (share * options.smoothness), log_density
 
     def value(self, state: Tensor, action: Tensor) -> Tensor:
         """What the APG climbs: the target critic, whose averaged weights give a far steadier slope. (B,)."""

@@ -15,13 +15,15 @@ from sb3_irl.units.sensor import Observation
 
 #: The path that looks for a first reward: its correlation over a reference step, and its spread before tanh.
 SEARCH = 0.95, 1.5
+#: `activity` is a mean over about this many transitions.
+ACTIVITY_MEMORY = 5_000
 
 
 class Collector:
     """Keeps apart from `predict`, so that an evaluation in the middle of an episode changes nothing."""
 
     #: What a saved model needs to go on where it stopped.
-    SAVED = ("memory", "starting")
+    SAVED = ("memory", "starting", "activity")
 
     def __init__(self, encoder: Encoder, networks: Networks, law: ControlLaw, actuator: Actuator) -> None:
         self.encoder, self.networks, self.law, self.actuator = encoder, networks, law, actuator
@@ -30,6 +32,8 @@ class Collector:
         self.starting = np.ones(0, bool)
         self.noise = np.zeros((), np.float32)
         self.moved, self.n_moves = 0.0, 0
+        #: The recent mean of Δa².
+        self.activity = 0.0
 
     def seed(self, experience: int) -> None:
         """From NumPy's global generator. The experience is mixed in, so that a resumed run does not replay its first noise."""
@@ -77,6 +81,8 @@ class Collector:
             command, effective = self.actuator.command(latent), (sent[0] if law.delay else latent).numpy(force=True)
         self.memory = memory.numpy(force=True).copy()
         self.moved, self.n_moves = self.moved + float(np.abs(moves).sum()), self.n_moves + moves.size
+        excess = float(np.vdot(moves, moves)) / law.n_actions - len(moves) * self.activity
+        self.activity += excess / max(ACTIVITY_MEMORY, len(moves))
         return command, effective
 
     def pop_roughness(self) -> float:

@@ -122,7 +122,7 @@ class Replay:
             mask=np.ones(done.shape, bool),
             weight=weight,
             # Saving memory overwrites an episode's last observation with the next episode's first.
-            model_weight=1 - done[0] if self.buffer.optimize_memory_usage else weight,
+            model_weight=1 - done[0] if getattr(self.buffer, "optimize_memory_usage", False) else weight,
         )
 
 

@@ -4,13 +4,12 @@ import math
 from itertools import pairwise
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sb3_irl.config.config import Config
 from sb3_irl.config.options import TERMS, Options
 from sb3_irl.core.control import ControlLaw
 from sb3_irl.core.dynamics import STATE_LIMIT
-from sb3_irl.core.mlp import NormalizedMLP, follow
 from sb3_irl.core.networks import Batch, Ledger, Networks
 from sb3_irl.learning import collocation, pacing
 from sb3_irl.learning.batches import encode, rehearse, without_glitches
@@ -21,9 +20,10 @@ from sb3_irl.learning.windows import Source
 from sb3_irl.paper.terms import kolmogorov_target
 from sb3_irl.units.encoder import Encoder
 
-#: The actor's average, which acts deterministically, spans this many updates, or this share of all if that is more.
-AVERAGED_UPDATES, AVERAGED_SHARE = 100, 0.02
-#: Values add up at most this many steps' rewards, as far as the critic's bins are concerned.
+#: Between these numbers of updates, the memory of the actor's average, which acts deterministically, grows from the
+#: first length to the second. Early progress shows at once, and a late stumble of the actor hardly shows at all.
+AVERAGING_GROWTH, AVERAGED_UPDATES = (15_000, 50_000), (100, 5_000)
+#: The baseline that is taken out of values adds up at most this many reference steps of the rewards' offset.
 LONGEST_HORIZON = 1_000
 #: The share of keepsakes in a batch when the buffer is empty.
 REHEARSAL = 0.7
@@ -42,23 +42,30 @@ class Learner:
     def __init__(self, encoder: Encoder, networks: Networks, law: ControlLaw, optimizer: torch.optim.Optimizer) -> None:
         self.encoder, self.networks, self.law, self.optimizer = encoder, networks, law, optimizer
         self.n_updates, self.survey = 0, Survey(encoder, networks)
-        self._normalized = [net for net in networks.modules() if isinstance(net, NormalizedMLP)]
         self._losses: dict[str, float] = {}
         self._walkers: collocation.Walkers | None = None
 
     def train(
-        self, config: Config, source: Source, n_updates: int, experience: int, remaining: float = 1.0, held: float = 1.0
+        self,
+        config: Config,
+        source: Source,
+        n_updates: int,
+        experience: int,
+        remaining: float = 1.0,
+        held: float = 1.0,
+        activity: float = 0.0,
     ) -> dict[str, float]:
         """Make `n_updates` updates, and return the values to log.
 
         :param experience: how many transitions the networks have been taught from, which the defaults' schedules follow
         :param remaining: the argument of a learning rate that is a function
+        :param activity: the recent mean of Δa², which limits the default rate cost
         :param held: how far `source` stands for that experience; the rest is made up with keepsakes
         """
         self.survey.held = held
         if self.survey.is_due(experience, self.n_updates):
             self.survey.take(source, experience, self.n_updates)
-        options = config.at(experience, bool(self.networks.estimator.ends), self.survey.safe_horizon)
+        options = config.at(experience, activity, self.survey.safe_horizon)
         scarcity = config.scarcity(experience)
         rate = options.learning_rate
         rate = max(rate(min(max(remaining, 0.0), 1.0)) if callable(rate) else rate, 0.0)
@@ -67,14 +74,14 @@ class Learner:
         if not isinstance(options.ent_coef, str):
             self.networks.set_temperature(options.ent_coef)
         if options.target_update_interval == "rollout":
-            follow(self.networks.critic_target, self.networks.critic, options.tau)
+            _follow(self.networks.critic_target, self.networks.critic, options.tau)
         # Learned features change with every update, so their updates share nothing.
         size = 1 if self.encoder.n_learned else pacing.round_size(options, experience, self.encoder.size)
         n_rounds = max(n_updates // size, 1)
         for start, stop in pairwise([self.n_updates + index * n_updates // n_rounds for index in range(n_rounds + 1)]):
             if stop > start:
                 self._round(options, source, range(start, stop), experience, scarcity)
-        values = {"learning_rate": rate, "gamma": options.gamma, "smoothness": float(self.networks.rate_weight(options))}
+        values = {"learning_rate": rate, "gamma": options.gamma, "smoothness": options.smoothness}
         values["ent_coef"] = math.exp(self.networks.log_temperature.item())
         return values | {f"{name}_loss": value for name, value in self._losses.items()}
 
@@ -82,11 +89,7 @@ class Learner:
         """Scaled rewards have a typical size of h a step."""
         changes = self.networks.estimator.changes
         horizon = 1 / max(1 - options.gamma * (1 - self.survey.hazard), options.h / LONGEST_HORIZON)
-        ledger = Ledger(changes.gain[-1].item() * options.h, changes.shift[-1].item(), horizon)
-        if options.gamma == 1 or not (self.networks.critic.centred and self.survey.held == 1):
-            return ledger
-        best = max(self.survey.best / (1 - options.gamma), self.survey.best if self.networks.estimator.ends else -math.inf)
-        return ledger._replace(ceiling=(best - ledger.baseline) * ledger.gain)
+        return Ledger(changes.gain[-1].item() * options.h, changes.shift[-1].item(), horizon)
 
     def _round(self, options: Options, source: Source, numbers: range, experience: int, scarcity: float) -> None:
         """The updates with these `numbers` share one draw and one pass for their targets."""
@@ -95,8 +98,6 @@ class Learner:
         if survey.is_due(experience, numbers.start):
             survey.take(source, experience, numbers.start)
         ledger = self.ledger(options)
-        for critic in (networks.critic, networks.critic_target):
-            critic.set_horizon(ledger.horizon * options.h)
         batch = without_glitches(encode(windows, self.encoder, self.law, ledger), len(source))
         if survey.held < 1 and not networks.keepsakes.is_empty():
             share = REHEARSAL * (1 - survey.held) ** 2
@@ -107,19 +108,11 @@ class Learner:
         for number, rows, share in zip(numbers, batches, shares, strict=True):
             everyone = number % options.policy_delay == 0
             self._descend(options, losses(networks, options, Batch(*rows), Targets(*share), self.law.lag, everyone))
-        for net in self._normalized:
-            net.project()
         if isinstance(options.ent_coef, str):
             networks.log_temperature.data.clamp_(*LOG_TEMPERATURE)
-        follow(
-            networks.actor_average,
-            networks.actor,
-            1 - (1 - 1 / max(AVERAGED_UPDATES, AVERAGED_SHARE * numbers.start)) ** count,
-        )
+        _follow(networks.actor_average, networks.actor, 1 / _averaged_updates(numbers.start), count)
         if isinstance(interval := options.target_update_interval, int):
-            follow(
-                networks.critic_target, networks.critic, 1 - (1 - options.tau) ** sum(each % interval == 0 for each in numbers)
-            )
+            _follow(networks.critic_target, networks.critic, options.tau, sum(number % interval == 0 for number in numbers))
         if any(number % PERSISTENCE_STEPS == 0 for number in numbers) and (latest := source.latest(PERSISTENCE_STEPS)):
             with torch.no_grad():
                 batch = encode(latest, self.encoder, self.law, ledger)
@@ -130,21 +123,14 @@ class Learner:
     def targets(self, options: Options, batch: Batch, n_updates: int = 1, scarcity: float = 0.0) -> Targets:
         """The targets of several updates at once."""
         networks, ledger = self.networks, self.ledger(options)
-
-        def label(target: Tensor) -> Tensor:
-            return networks.critic.label(target.clamp(max=ledger.ceiling))
-
         change = networks.estimator.standardise(batch.change())
         increment = networks.actor.increment(batch.cue, batch.last_action, options.span)
         action, cost, _ = networks.draw(options, increment, batch.last_action)
-        td = label(bootstrap(networks, options, batch.path_reward, batch.path_discount, batch.last_state, action, cost))
-        kolmogorov = (
-            label(kolmogorov_target(networks, options, batch, change[:, -1])) if options.terms["kolmogorov"] else td[:0]
-        )
-        # An episode's first move, from rest, is no roughness, so the rate cost counts for the share of steps that follow one.
-        rate_weight = cost.new_ones(n_updates) * networks.rate_weight(options) * self.survey.continuity
+        td = bootstrap(networks, options, batch.path_reward, batch.path_discount, batch.last_state, action, cost)
+        kolmogorov = kolmogorov_target(networks, options, batch, change[:, -1]) if options.terms["kolmogorov"] else td[:0]
+        continuity = td.new_full((n_updates,), self.survey.continuity)
         if not options.terms["collocation"]:
-            return Targets(change, td, kolmogorov, batch.last_state[:0], action[:0], td[:0], cost[:0], rate_weight)
+            return Targets(change, td, kolmogorov, batch.last_state[:0], action[:0], td[:0], td[:0], continuity)
         length = (change.norm(dim=1).clamp(max=STATE_LIMIT * change.shape[1] ** 0.5) + 0.1) * (
             batch.path_discount.sign() + 1e-6
         )
@@ -154,8 +140,8 @@ class Learner:
             state, action = collocation.walk_on(self._walkers, options, state, action)
         rollout = collocation.roll_out(networks, options, ledger, state, action, self.law.lag)
         self._walkers = collocation.walkers_after(rollout, options, action)
-        target = label(bootstrap(networks, options, *rollout[:-1]))
-        return Targets(change, td, kolmogorov, state, action, target, rollout.trust, rate_weight)
+        target = bootstrap(networks, options, *rollout[:-1])
+        return Targets(change, td, kolmogorov, state, action, target, rollout.trust, continuity)
 
     def _descend(self, options: Options, terms: dict[str, Tensor]) -> None:
         if not terms:
@@ -173,3 +159,13 @@ class Learner:
                 parameter.grad = None
         stacked.backward(stacked.new_tensor([options.terms[name] for name in terms]))
         self.optimizer.step()
+
+
+def _averaged_updates(number: int) -> float:
+    (start, end), (fewest, most) = AVERAGING_GROWTH, AVERAGED_UPDATES
+    return fewest + (most - fewest) * min(max((number - start) / (end - start), 0), 1)
+
+
+@torch.no_grad()
+def _follow(follower: nn.Module, leader: nn.Module, rate: float, times: int = 1) -> None:
+    torch._foreach_lerp_(list(follower.parameters()), list(leader.parameters()), 1 - (1 - rate) ** times)  # type: ignore[arg-type]

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sb3_irl.config.options import TERMS, Options
 from sb3_irl.core.actor import improvement_loss, temperature_loss
+from sb3_irl.core.critic import regression_loss
 from sb3_irl.core.dynamics import likelihood_loss, prediction_loss, termination_loss
 from sb3_irl.core.networks import Batch, Decision, Networks
 from sb3_irl.learning.targets import Targets
@@ -32,14 +33,15 @@ def losses(
 
 
 def _of_critic(networks: Networks, options: Options, batch: Batch, targets: Targets) -> dict[str, Tensor]:
-    critic = networks.critic
-    values = critic.fit(torch.cat([batch.state, targets.point_state]), torch.cat([batch.action, targets.point_action]))
+    values = networks.critic(torch.cat([batch.state, targets.point_state]), torch.cat([batch.action, targets.point_action]))
     replayed, points = values.split([len(batch.state), len(targets.point_state)], 1)
-    terms = {"td": critic.loss(replayed, targets.td) * batch.weight}
+    terms = {"td": regression_loss(replayed, targets.td) * batch.weight}
     if options.terms["collocation"]:
-        terms["collocation"] = critic.loss(points, targets.point_target) * (targets.point_weight * options.collocation_ratio)
+        terms["collocation"] = regression_loss(points, targets.point_target) * (
+            targets.point_weight * options.collocation_ratio
+        )
     if options.terms["kolmogorov"]:
-        terms["kolmogorov"] = critic.loss(replayed, targets.kolmogorov) * (batch.weight * (1 - batch.terminated))
+        terms["kolmogorov"] = regression_loss(replayed, targets.kolmogorov) * (batch.weight * (1 - batch.terminated))
     return terms
 
 
@@ -59,8 +61,8 @@ def _of_actor(networks: Networks, options: Options, batch: Batch, targets: Targe
         end = len(cue) - points
         state = cue = torch.cat([targets.point_state[:points], batch.state[:restarts].detach(), cue[restarts:end]])
         previous = torch.cat([targets.point_action[:points], previous[:restarts].roll(1, 0), previous[restarts:end]])
-    increment = networks.actor.increment(cue, previous, options.span, fit=True)
-    decision = Decision(cue, previous, state, increment, *networks.draw(options, increment, previous, targets.rate_weight[0]))
+    increment = networks.actor.increment(cue, previous, options.span)
+    decision = Decision(cue, previous, state, increment, *networks.draw(options, increment, previous, targets.continuity[0]))
     terms = paper.of_actor(networks, options, batch, decision)
     if options.terms["improvement"]:
         terms["improvement"] = improvement_loss(networks.value(state, decision.action), decision.cost) / options.span

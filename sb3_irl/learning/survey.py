@@ -16,7 +16,7 @@ from sb3_irl.units.encoder import Encoder
 ROWS, LEARNED_ROWS = 4_096, 256
 #: A survey is due when experience has grown by this share, or after so many steps or updates.
 GROWTH, INTERVAL = 0.05, 500
-#: Where episodes end, staying alive is worth the mean reward, so the rewards' scale is at least this share of it.
+#: Where episodes end, staying alive is worth the rewards' offset, so their scale is at least this share of it.
 ALIVE_SHARE = 0.25
 #: Shares of the rewards' variance: the most that the ESE may leave unexplained, and the least that the state must add.
 UNEXPLAINED, TELLING = 0.1, 0.01
@@ -35,8 +35,6 @@ class Survey:
         self.safe_horizon = math.inf
         #: How far the source stands for all experience. Under 1, it cannot say what has never been seen.
         self.held = 1.0
-        #: The highest reward that has been drawn and believed.
-        self.best = -math.inf
         self._last: tuple[int, int] | None = None
 
     def expire(self) -> None:
@@ -56,9 +54,7 @@ class Survey:
             screen.judge(rows, reward, windows.terminated[0], before, after, action)
             if screen.bounds != bounds:
                 self.expire()
-        windows = windows._replace(reward=screen.clean(windows.reward))
-        self.best = min(max(self.best, float(windows.reward[0].max())), screen.bounds[1])
-        return windows
+        return windows._replace(reward=screen.clean(windows.reward))
 
     @torch.no_grad()
     def take(self, source: Source, experience: int, n_updates: int) -> None:
@@ -78,9 +74,9 @@ class Survey:
         encoder.moments.update(*measure(before, population), rate, whole)
         state = encoder.standardise(before)
         shift, scale = measure(encoder.standardise(after) - state, population, centre=False)
-        mean, spread = self._measure_rewards(windows, population)
+        offset, spread = self._measure_rewards(windows, population)
         estimator.changes.update(
-            torch.cat([shift, shift.new_tensor([mean])]), torch.cat([scale, scale.new_tensor([spread])]), rate, whole
+            torch.cat([shift, shift.new_tensor([offset])]), torch.cat([scale, scale.new_tensor([spread])]), rate, whole
         )
         self.lost = (
             whole and not (estimator.ends or len(self.screen.rare())) and not (spread and self._state_matters(state, windows))
@@ -105,15 +101,17 @@ class Survey:
         screen, reward, ended = self.screen, windows.reward[0].astype(float), windows.terminated[0] > 0
         if ended.any():
             self.networks.estimator.ends.fill_(1)
-        usual = reward.clip(*screen.fence)
-        mean = float(np.median(usual) + (usual - np.median(usual)).mean()) if self.networks.critic.centred else 0.0
-        spread = math.sqrt(np.square(usual - mean).mean() + np.square(screen.rare() - mean).sum() / population)
+        (low, high), changes = screen.usual, self.networks.estimator.changes
+        # Whether the rewards have an offset is settled once. Where episodes end early on, it is part of the task.
+        offset = changes.shift[-1] != 0 if changes.count else max(low, -high) > high - low and not ended.any()
+        shift = high if offset else 0.0
+        square = np.square(reward.clip(*screen.fence) - shift).mean() + np.square(screen.rare() - shift).sum() / population
         if ended.any() and not ended.all():
             penalty, running = np.median(reward[ended]), reward[~ended].mean()
             penalised = penalty < reward[~ended].min() and running < 0
             self.safe_horizon = penalty / running if penalised else math.inf
         lasting = self.continuity if self.networks.estimator.ends else 0.0
-        return mean, max(spread, ALIVE_SHARE * abs(mean) * lasting)
+        return shift, max(math.sqrt(square), ALIVE_SHARE * abs(shift) * lasting)
 
     @torch.no_grad()
     def _features(self, windows: Windows) -> list[Tensor]:
