@@ -65,7 +65,7 @@ def bare(**changes: Any) -> Agent:
 
 
 def matched(wrappers: Wrappers = (), **changes: Any) -> Agent:
-    """SB3's SAC with small networks, fast rates, n-step targets, a short warm-up and normalisation, as IRL has."""
+    """SB3's SAC with what IRL uses on Hopper: its widths, rates, batch, n-step targets, warm-up and normalisation."""
     settings = {"learning_rate": 1e-3, "tau": 0.02, "batch_size": 96, "n_steps": 3, "learning_starts": 750, "normalize": True}
     return Agent(SAC, None, settings | {"policy_kwargs": {"net_arch": [128, 128]}} | changes, wrappers)
 

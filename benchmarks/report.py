@@ -46,6 +46,18 @@ def load(folder: Path) -> tables.Results:
     return results
 
 
+def _versions(results: tables.Results) -> str:
+    """Which version of the package each of its own rows comes from. Results of 0.2.0 do not say."""
+    rows: dict[str, dict[str, None]] = {}
+    for task, agents in sorted(results.items()):
+        for agent in (agent for agent in agents if agent.startswith("irl")):
+            for record in agents[agent]:
+                rows.setdefault(record.notes["versions"].get("sb3-irl", "0.2.0"), {})[f"`{agent}` on {task}"] = None
+    return "\n".join(
+        f"- Measured with {version}: {', '.join(names)}." for version, names in sorted(rows.items(), reverse=True)
+    )
+
+
 def _leaders(results: tables.Results) -> Page:
     for title, tabulate in {
         "DeepMind Control, at 50,000 decisions": leaders.control_suite,
@@ -120,6 +132,7 @@ def _studies(folder: Path) -> Page:
 def sections(folder: Path) -> Page:
     results = load(folder)
     yield INTRODUCTION
+    yield _versions(results)
     for part in (_leaders, _race, _learning, _variants):
         yield from part(results)
     if "irl" in results.get(PENDULUM, {}):

@@ -52,7 +52,7 @@ SUITES = {
     "control-suite": duels(dict.fromkeys(CONTROL_SUITE, COMMON_STEPS)),
     "locomotion": duels(dict.fromkeys(LOCOMOTION, COMMON_STEPS)),
     "long": [run for task in (WALKER, ANT) for run in runs(task, 1, {"irl": LONG_STEPS})],
-    "other": duels({MOUNTAIN_CAR: 20_000, LUNAR_LANDER: COMMON_STEPS, MOTOR: 15_000}),
+    "other": duels({MOUNTAIN_CAR: 10_000, LUNAR_LANDER: COMMON_STEPS, MOTOR: 15_000}),
     "race": [
         *runs(PENDULUM, 10, {"irl": 1_500}),
         *runs(PENDULUM, 5, {"sac": 6_000, "sbx-sac": 6_000}),
@@ -62,7 +62,7 @@ SUITES = {
         *runs(PENDULUM, 5, {"irl": 1_500, "irl-paper": 30_000, "ddpg": 7_000, "sac": 6_000}),
         *runs(PENDULUM, 5, {"a2c": 60_000, "ppo": 100_000, "trpo": 100_000}),
         *runs(PENDULUM, 3, {"td3": 6_000, "tqc": 6_000, "crossq": 6_000}),
-        *runs(MOUNTAIN_CAR, 5, {"irl": 20_000, "irl-paper": 10_000, "ddpg": 10_000}),
+        *runs(MOUNTAIN_CAR, 5, {"irl": 10_000, "irl-paper": 10_000, "ddpg": 10_000}),
         *runs(MOUNTAIN_CAR, 5, {"a2c": 100_000, "ppo": 20_000, "trpo": 40_000}),
         *runs(CART_POLE, 5, {"irl": 20_000, "irl-paper": 20_000, "ddpg": 10_000}),
         *runs(CART_POLE, 5, {"a2c": 40_000, "ppo": 40_000, "trpo": 40_000}),
