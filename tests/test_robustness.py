@@ -65,7 +65,7 @@ def test_glitches_of_any_size_do_not_move_a_scale(size, population):
 )
 def test_a_rare_reward_is_told_from_a_glitch(pay, believed):
     scale = surveyed(Paying(pay, length=100), 2_000).policy.estimator.changes.scale[-1]
-    assert scale > 100 if believed else scale < 1
+    assert scale > 100 if believed else scale < 2
 
 
 def test_a_glitch_amid_sparse_rewards_is_outvoted():

@@ -25,8 +25,8 @@ from sb3_irl.units.encoder import Encoder
 AVERAGING_GROWTH, AVERAGED_UPDATES = (15_000, 50_000), (100, 5_000)
 #: The baseline that is taken out of values adds up at most this many reference steps of the rewards' offset.
 LONGEST_HORIZON = 1_000
-#: The share of keepsakes in a batch when the buffer is empty.
-REHEARSAL = 0.7
+#: The share of keepsakes in a batch until the buffer has filled. More would hold on to a plant that has changed.
+REHEARSAL = 0.2
 #: No standardised loss is this large, and one that is would soon overflow the weights.
 DIVERGED = 1e15
 #: Bounds of ln α, which would run away while the target entropy is out of reach, or while no reward opposes it.
@@ -100,8 +100,7 @@ class Learner:
         ledger = self.ledger(options)
         batch = without_glitches(encode(windows, self.encoder, self.law, ledger), len(source))
         if survey.held < 1 and not networks.keepsakes.is_empty():
-            share = REHEARSAL * (1 - survey.held) ** 2
-            batch = rehearse(batch, share, networks.keepsakes, self.encoder, self.law.lag, ledger, options.gamma)
+            batch = rehearse(batch, REHEARSAL, networks.keepsakes, self.encoder, self.law.lag, ledger, options.gamma)
         targets = self.targets(options, batch, count, scarcity)
         batches = zip(*(field.chunk(count) for field in batch), strict=True)
         shares = zip(*(field.chunk(count) for field in targets), strict=True)
