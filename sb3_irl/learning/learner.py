@@ -167,4 +167,4 @@ def _averaged_updates(number: int) -> float:
 
 @torch.no_grad()
 def _follow(follower: nn.Module, leader: nn.Module, rate: float, times: int = 1) -> None:
-    torch._foreach_lerp_(list(follower.parameters()), list(leader.parameters()), 1 - (1 - rate) ** times)  # type: ignore[arg-type]
+    torch._foreach_lerp_(list(follower.parameters()), list(leader.parameters()), 1 - (1 - rate) ** times)
