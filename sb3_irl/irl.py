@@ -195,8 +195,9 @@ class IRL(Persistent):
 
     def _updates_due(self, n_collected: int, finishing: bool) -> int:
         """Updates paced by `update_ratio` are saved up until they fill a round."""
-        rehearses = self._share_held() == 1 or not self.policy.networks.keepsakes.is_empty()
-        self._updates_owed += pacing.updates_earned(self._config, self.experience, n_collected, self._share_held(), rehearses)
+        held = self._share_held()
+        rehearses = held == 1 or not self.policy.networks.keepsakes.is_empty()
+        self._updates_owed += pacing.updates_earned(self._config, self.experience, n_collected, held, rehearses)
         updates = int(self._updates_owed)
         if (
             updates < pacing.round_size(self.options, self.experience, self.policy.encoder.size)

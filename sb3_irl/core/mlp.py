@@ -1,6 +1,6 @@
 """The feed-forward network under all three estimators."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -37,8 +37,9 @@ class MLP(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         activation = self.activation.forward
         # Looking parameters up by name would cost as much as a small layer.
-        parameters: list[Any] = list(self._parameters.values())
-        for index, (weight, bias) in enumerate(zip(parameters[::2], parameters[1::2], strict=True)):
+        parameters: Iterator[Any] = iter(self._parameters.values())
+        for index, weight in enumerate(parameters):
+            bias = next(parameters)
             if index and self.layer_norm:  # torch's kernel is faster with a gain than without one
                 x = torch.layer_norm(x, x.shape[-1:], x.new_ones(x.shape[-1]), x.new_zeros(x.shape[-1]))
             if index:

@@ -2,6 +2,7 @@
 
 from sb3_irl.config.config import HEAD_START_STEPS, Config
 from sb3_irl.config.options import Options
+from sb3_irl.config.schedules import Progress
 
 #: The fewest and the most updates in a round.
 ROUNDS = 4, 16
@@ -32,6 +33,7 @@ def updates_earned(config: Config, experience: int, n_collected: int, held: floa
         return 0.0
     earned: float = options.gradient_steps
     if earned < 0:  # the head start is counted in reference steps, so it costs the same at any rate
-        extra = config.at(experience).update_ratio - options.update_ratio
+        schedule, progress = config.schedules.get("update_ratio"), Progress(experience, config.scarcity(experience), 0.0)
+        extra = schedule.at(options.update_ratio, progress) - options.update_ratio if schedule else 0.0
         earned = n_collected * (options.update_ratio + extra * min(options.h, 1))
     return earned * min(held / (REHEARSED_SHARE if rehearses else 1), 1) ** 2

@@ -44,17 +44,20 @@ class Encoder(nn.Module):
         self.is_plain = extractor is None and fields[0].key is None and not (fields[0].classes or fields[0].image)
 
     def features(self, reading: Reading) -> Tensor:
-        fields, device = self.sensor.fields, self.learned.device
+        fields, origin = self.sensor.fields, self.origin
         if self.extractor is None:
             flat = self.flatten(reading)
-            return (flat.cpu() - self.origin.cpu() if self.is_wide else flat).to(device, torch.float32)
+            if self.is_wide:  # on the CPU, since some devices have no float64
+                flat = flat - (origin if origin.is_cpu else origin.cpu())
+            return flat.float() if origin.is_cpu else flat.float().to(origin.device)
+        device = origin.device
         parts = [self._prepare(field, part).to(device, torch.float32) for field, part in zip(fields, reading, strict=True)]
         return self.extractor(parts[0] if fields[0].key is None else {field.key: parts[i] for i, field in enumerate(fields)})
 
     def flatten(self, reading: Reading) -> Tensor:
         """All fields in one row each, at the precision that they came in."""
         if self.is_plain:
-            return reading[0].reshape(-1, self.size)
+            return reading[0] if reading[0].ndim == 2 else reading[0].reshape(-1, self.size)
         parts = (self._prepare(field, part) for field, part in zip(self.sensor.fields, reading, strict=True))
         return torch.cat([part.reshape(part.shape[0], -1) for part in parts], 1)
 
