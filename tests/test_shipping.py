@@ -67,7 +67,7 @@ def test_every_kind_of_controller_comes_back(make, policy, options, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "own", [{"features_extractor_class": Extractor}, {"activation_fn": lambda: torch.nn.LeakyReLU(0.3)}], ids=str
+    "own", [{"features_extractor_class": Extractor}, {"activation_fn": lambda: torch.nn.LeakyReLU(0.3)}], ids=",".join
 )
 def test_code_of_ones_own_is_refused_and_not_saved_as_something_else(own, tmp_path):
     with pytest.raises(ValueError, match="export_onnx"):
