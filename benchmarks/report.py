@@ -52,7 +52,7 @@ def _versions(results: tables.Results) -> str:
     for task, agents in sorted(results.items()):
         for agent in (agent for agent in agents if agent.startswith("irl")):
             for record in agents[agent]:
-                rows.setdefault(record.notes["versions"].get("sb3-irl", "0.2.0"), {})[f"`{agent}` on {task}"] = None
+                rows.setdefault(record.notes.get("versions", {}).get("sb3-irl", "0.2.0"), {})[f"`{agent}` on {task}"] = None
     return "\n".join(
         f"- Measured with {version}: {', '.join(names)}." for version, names in sorted(rows.items(), reverse=True)
     )
