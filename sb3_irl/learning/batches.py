@@ -62,7 +62,8 @@ def encode(windows: Windows, encoder: Encoder, law: ControlLaw, ledger: Ledger) 
 def without_glitches(batch: Batch, population: int) -> Batch:
     """`batch` with another row in place of each whose state leaps to or from far outside the usual.
 
-    Even at weight zero such a row would sway the batch's statistics. If many rows leap, that is how the plant moves.
+    A weight of zero would not do, since such a row also seeds collocation points.
+    If many rows leap, that is how the plant moves.
     """
     state = batch.state.detach()
     path = torch.stack([state, state.lerp(batch.next_state, 1 - batch.terminated[:, None]), batch.last_state])
