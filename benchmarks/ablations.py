@@ -17,8 +17,8 @@ class StatelessGenerator(ActionGenerator):
 
     n_drifts = 1
 
-    def increment(self, state: Tensor, action: Tensor, h: float) -> Increment:
-        return super().increment(state, torch.zeros_like(action), h)
+    def increment(self, state: Tensor, action: Tensor, h: float, fit: bool = False) -> Increment:
+        return super().increment(state, torch.zeros_like(action), h, fit)
 
     def step(self, state: Tensor, action: Tensor, h: float) -> Tensor:
         return super().step(state, torch.zeros_like(action), h)
@@ -30,7 +30,7 @@ class StatelessGenerator(ActionGenerator):
 class StatelessPolicy(MlpPolicy):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        assert isinstance(self.net_arch, list)
-        actor = StatelessGenerator(self.encoder.size, self.actuator.size, Architecture(self.net_arch, self.activation_fn))
+        architecture = Architecture(self.actor.net.hidden, self.activation_fn, batch_norm=True)
+        actor = StatelessGenerator(self.encoder.size, self.actuator.size, architecture)
         self.networks = Networks(actor, self.estimator, self.critic)
         self.optimizer = self._make_optimizer(self.optimizer.defaults["lr"])

@@ -64,14 +64,14 @@ SUITES = {
         *runs(PENDULUM, 3, {"td3": 6_000, "tqc": 6_000, "crossq": 6_000}),
         *runs(MOUNTAIN_CAR, 5, {"irl": 10_000, "irl-paper": 10_000, "ddpg": 10_000}),
         *runs(MOUNTAIN_CAR, 5, {"a2c": 100_000, "ppo": 20_000, "trpo": 40_000}),
-        *runs(CART_POLE, 5, {"irl": 20_000, "irl-paper": 20_000, "ddpg": 10_000}),
+        *runs(CART_POLE, 5, {"irl": 6_000, "irl-paper": 20_000, "ddpg": 10_000}),
         *runs(CART_POLE, 5, {"a2c": 40_000, "ppo": 40_000, "trpo": 40_000}),
     ],
     "hardware": [
         *runs("Pendulum-rate7", 5, {"irl": 5_000}),
         *runs("Pendulum-rate7", 3, {"sac-limited": 5_000}),
-        *runs("Pendulum-delay4", 3, {"irl": 5_000, "sac-history": 10_000}),
-        *runs("Pendulum-100Hz", 3, {"irl": 15_000, "sbx-sac": 15_000, "sbx-ddpg": 15_000}),
+        *runs("Pendulum-delay4", 3, {"irl": 2_000, "sac-history": 10_000}),
+        *runs("Pendulum-100Hz", 3, {"irl": 6_000, "sbx-sac": 15_000, "sbx-ddpg": 15_000}),
         *runs("Pendulum-200Hz", 3, {"irl": 30_000, "sbx-sac": 30_000, "sbx-ddpg": 30_000}),
     ],
     "glitches": runs(HOPPER, 3, {"irl": COMMON_STEPS, "irl-glitches": COMMON_STEPS})

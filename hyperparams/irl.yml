@@ -9,18 +9,8 @@ Pendulum-v1:
 
 CartPole-v1:
   <<: *default
-  n_timesteps: 20000
+  n_timesteps: 10000
 
 MountainCarContinuous-v0:
   <<: *default
   n_timesteps: 10000
-
-# For the most return: a wider critic, and a light rate cost throughout. Hopper and Ant need only the defaults.
-Walker2d-v4: &runner
-  <<: *default
-  smoothness: 0.5
-  policy_kwargs: {net_arch: {pi: [128, 128], qf: [256, 256], ese: [128, 128]}}
-
-Walker2d-v5: *runner
-HalfCheetah-v4: *runner
-HalfCheetah-v5: *runner

@@ -2,11 +2,13 @@
 
 import inspect
 import warnings
+from collections.abc import Callable, Mapping
 from copy import replace
 from typing import Any, ClassVar, Self, override
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
@@ -22,9 +24,8 @@ from sb3_irl.config.checks import refuse_unknown
 from sb3_irl.config.config import Config
 from sb3_irl.config.options import DECLARATIONS, Task
 from sb3_irl.data import buffers
-from sb3_irl.data.replay import Replay, can_sample, is_sequential
+from sb3_irl.data.replay import is_sequential
 from sb3_irl.deploy import Controller
-from sb3_irl.learning import pacing
 from sb3_irl.policies import CnnPolicy, IRLPolicy, MlpPolicy, MultiInputPolicy, network_options
 from sb3_irl.units.sensor import Observation
 
@@ -37,9 +38,14 @@ class IRL(Persistent):
 
     :param preset: "default", or "paper" for the method as published
     :param dt: seconds a step; None reads it from the environment
-    :param smoothness: the cost of moving the action, relative to a typical reward; 0 is none
+    :param smoothness: the cost of moving the action, relative to a typical reward; 0 is none, and "auto" follows the task
     :param max_rate: a hard limit in action units a second, as a scalar or one for each dimension
     :param delay: the plant's own delay, in steps between sending an action and observing its effect
+    :param observer: True if the observation is not the state: it may be noisy, partial or of varying age
+    :param track: {measured: set point}, as indices of the observation or keys of a `Dict`, to follow with no offset
+    :param guide: an existing controller, from observation to action, to start from and to fall back on
+    :param constraints: a `Box` on the observation, with infinities where free, to stay inside while learning too
+    :param real_time: True if the plant sets the pace, so that updates must never hold up an action
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -81,9 +87,14 @@ class IRL(Persistent):
         *,
         preset: str | None = None,
         dt: float | None = None,
-        smoothness: float | None = None,
+        smoothness: str | float | None = None,
         max_rate: Any = None,
         delay: int | None = None,
+        observer: bool | None = None,
+        track: Mapping[Any, Any] | None = None,
+        guide: Callable[[Any], Any] | None = None,
+        constraints: Any = None,
+        real_time: bool | None = None,
         terms: dict[str, float] | None = None,
         update_ratio: float | None = None,
         policy_delay: int | None = None,
@@ -134,7 +145,8 @@ class IRL(Persistent):
             self._dt_origin = origin
             buffers.adopt_arguments(given, self.replay_buffer_kwargs)
             config = Config.of(Task(len(actions_of(env.action_space).low), step), **given)
-            self.policy_kwargs = network_options(config.options.preset, {} if policy_kwargs is None else policy_kwargs)
+            size = spaces.flatdim(env.observation_space) + config.options.task.n_actions
+            self.policy_kwargs = network_options(config.options.preset, {} if policy_kwargs is None else policy_kwargs, size)
             self._configure(config)
         if _init_setup_model:
             self._setup_model()
@@ -154,74 +166,36 @@ class IRL(Persistent):
         progress_bar: bool = False,
     ) -> Self:
         """As in SAC, except that the warm-up and the schedules follow `experience`, so short calls add up."""
-        total_timesteps, callback = self._setup_learn(
-            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
-        )
-        callback.on_training_start(locals(), globals())
-        while self.num_timesteps < total_timesteps:
-            assert isinstance(self.train_freq, TrainFreq)
-            rollout = self.collect_rollouts(
-                self._ready_plant(), callback, self.train_freq, self.replay_buffer, self.action_noise, 0, log_interval
+        with self._tutored():
+            total_timesteps, callback = self._setup_learn(
+                total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
             )
-            if not rollout.continue_training:
-                break
-            if updates := self._updates_due(rollout.episode_timesteps, self.num_timesteps >= total_timesteps):
-                self.train(gradient_steps=updates, batch_size=self.batch_size)
+            callback.on_training_start(locals(), globals())
+            while self.num_timesteps < total_timesteps:
+                assert isinstance(self.train_freq, TrainFreq)
+                rollout = self.collect_rollouts(
+                    self._ready_plant(), callback, self.train_freq, self.replay_buffer, self.action_noise, 0, log_interval
+                )
+                if not rollout.continue_training:
+                    break
+                self._consult_tutor()
+                if updates := self._updates_due(rollout.episode_timesteps, self.num_timesteps >= total_timesteps):
+                    self.train(gradient_steps=updates, batch_size=self.batch_size)
         callback.on_training_end()
         self.policy.forget()
         return self
 
-    @override
-    def train(self, gradient_steps: int, batch_size: int = 128) -> None:
-        config, learner, wrapper = self._config, self._learner, self._vec_normalize_env
-        if batch_size != self.batch_size:
-            config = config.amend(batch_size=batch_size)
-        self.policy.set_training_mode(True)
-        learner.n_updates, source = self._n_updates, Replay(self.replay_buffer, wrapper)
-        values = learner.train(
-            config,
-            source,
-            gradient_steps,
-            self.experience,
-            self._current_progress_remaining,
-            self._share_held(),
-            self._collector.activity,
-        )
-        self._n_updates = learner.n_updates
-        self.policy.history.copy_(torch.tensor([self.experience, self._n_updates, bool(wrapper and wrapper.norm_obs)]))
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        for name, value in values.items():
-            self.logger.record(f"train/{name}", value)
-
-    def _updates_due(self, n_collected: int, finishing: bool) -> int:
-        """Updates paced by `update_ratio` are saved up until they fill a round."""
-        held = self._share_held()
-        rehearses = held == 1 or not self.policy.networks.keepsakes.is_empty()
-        self._updates_owed += pacing.updates_earned(self._config, self.experience, n_collected, held, rehearses)
-        updates = int(self._updates_owed)
-        if (
-            updates < pacing.round_size(self.options, self.experience, self.policy.encoder.size)
-            and self.gradient_steps < 0
-            and not finishing
-        ):
-            return 0
-        self._updates_owed -= updates
-        return updates if updates and can_sample(self.replay_buffer) else 0
-
-    def _share_held(self) -> float:
-        buffer = self.replay_buffer
-        return pacing.share_held(
-            self.options, self.experience, buffer.size() * buffer.n_envs, buffer.buffer_size * buffer.n_envs
-        )
-
-    def controller(self, dt: float | None = None, delay: int | None = None, max_rate: Any = None) -> Controller:
+    def controller(
+        self, dt: float | None = None, delay: int | None = None, max_rate: Any = None, max_age: int | None = None
+    ) -> Controller:
         """A deterministic controller for deployment, detached from further training. None means as trained.
 
         :param dt: seconds between calls
         :param delay: the plant's delay in steps of `dt`; None keeps the trained delay in seconds
         :param max_rate: a hard limit in action units a second
+        :param max_age: by how many steps a reading may be older than `delay` says, or missing
         """
-        plant = replace(self.policy.design.trained, sure=Origin(*self._dt_origin).sure).deployed(dt, delay, max_rate)
+        plant = replace(self.policy.design.trained, sure=Origin(*self._dt_origin).sure).deployed(dt, delay, max_rate, max_age)
         raw = {field.key: field.shape for field in fields_of(self._raw_space)}
         moved = tuple(field.key or "" for field in self.policy.encoder.sensor.fields if field.shape != raw[field.key])
         return self.policy.controller(plant, self._current_stats(), moved)

@@ -2,7 +2,7 @@
 
 from copy import deepcopy, replace
 from os import PathLike
-from typing import Any, NoReturn, override
+from typing import Any, NoReturn, Self, override
 
 import numpy as np
 import torch
@@ -10,28 +10,42 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from stable_baselines3.common.utils import get_device
 from torch import Tensor, nn
 
-from sb3_irl.adapters.migration import migrate_weights
-from sb3_irl.adapters.spaces import actions_of, encoder_of, portable
-from sb3_irl.config.checks import Rate, refuse_unknown, whole
+from sb3_irl.adapters.columns import Columns, oldest_age
+from sb3_irl.adapters.migration import migrate_networks, migrate_weights
+from sb3_irl.adapters.spaces import actions_of, fields_of, learned_features, portable
+from sb3_irl.config.checks import Rate, box, pairs, refuse_unknown, whole
 from sb3_irl.config.options import DECLARATIONS, STANDARD_DT
-from sb3_irl.config.presets import NETWORKS
+from sb3_irl.config.presets import NETWORKS, SMALL_NET_ARCH, SMALL_TASK
 from sb3_irl.core.actor import NOT_A_FUNCTION, ActionGenerator
-from sb3_irl.core.critic import ValueEstimator
+from sb3_irl.core.critic import CategoricalEstimator, ValueEstimator
 from sb3_irl.core.dynamics import StateEstimator
-from sb3_irl.core.mlp import Architecture
+from sb3_irl.core.mlp import MLP, Architecture
 from sb3_irl.core.networks import Networks
 from sb3_irl.deploy import Controller
 from sb3_irl.deploy.layers import Branches
 from sb3_irl.deploy.spec import Design, Plant, Spec
-from sb3_irl.deploy.step import Stats, Step
+from sb3_irl.deploy.step import Stats, Step, place_fence
 from sb3_irl.files import atomic_file
 from sb3_irl.units.actuator import Actuator
+from sb3_irl.units.encoder import Encoder
 from sb3_irl.units.sensor import Observation, Reading
 
 #: The options that `IRL` hands to its policy.
-FROM_MODEL = ("dt", "reference_dt", "max_rate", "delay", "increment", "timing", "diffusion")
+FROM_MODEL = (
+    "dt",
+    "reference_dt",
+    "max_rate",
+    "delay",
+    "increment",
+    "timing",
+    "diffusion",
+    "observer",
+    "track",
+    "constraints",
+)
 #: A learned feature extractor trains at this share of the learning rate.
 EXTRACTOR_RATE = 0.1
 WEIGHT_DECAY = 0.01
@@ -42,13 +56,13 @@ NETWORK = NETWORKS["default"]
 ACTIVATION = getattr(nn, NETWORK["activation_fn"])
 
 
-def network_options(preset: str, given: Any) -> dict[str, Any]:
-    """`policy_kwargs`, merged into the preset's."""
+def network_options(preset: str, given: Any, size: int) -> dict[str, Any]:
+    """`policy_kwargs`, merged into the preset's for a task with `size` observations and actions."""
     if not isinstance(given, dict):
         raise ValueError(f"policy_kwargs must be a dict; got {given!r}")
     for name in given.keys() & FROM_MODEL:
         raise ValueError(f"{name}={given[name]!r} does not belong in policy_kwargs: pass it to IRL itself")
-    row = NETWORKS[preset]
+    row = NETWORKS[preset] | ({"net_arch": SMALL_NET_ARCH} if preset == "default" and size <= SMALL_TASK else {})
     return deepcopy(row) | {"activation_fn": getattr(nn, row["activation_fn"])} | given
 
 
@@ -66,7 +80,9 @@ class IRLPolicy(BasePolicy):
     """The action SDE (`actor`), the dynamics SDE (`estimator`) and the Q networks (`critic`).
 
     The arguments up to `n_critics` are SAC's, and `net_arch` also takes the key "ese". `layer_norm` is the
-    critic's. `IRL` fills in those from `dt` on, from its own arguments of the same names.
+    critic's, `batch_norm` the actor's and the critic's, and `n_bins=0` makes the critic scalar. With `adaptive`, the
+    forecast under a delay is fitted to its recent errors.
+    `IRL` fills in those from `dt` on, from its own arguments of the same names.
     """
 
     default_extractor: type[BaseFeaturesExtractor] = FlattenExtractor
@@ -87,6 +103,9 @@ class IRLPolicy(BasePolicy):
         optimizer_kwargs: dict[str, Any] | None = None,
         n_critics: int = NETWORK["n_critics"],
         layer_norm: bool = NETWORK["layer_norm"],
+        batch_norm: bool = NETWORK["batch_norm"],
+        n_bins: int = NETWORK["n_bins"],
+        adaptive: bool = NETWORK["adaptive"],
         dt: float = STANDARD_DT,
         reference_dt: float = STANDARD_DT,
         max_rate: Rate | None = None,
@@ -94,6 +113,9 @@ class IRLPolicy(BasePolicy):
         increment: str = DECLARATIONS["increment"].default,
         timing: str = DECLARATIONS["timing"].default,
         diffusion: str = DECLARATIONS["diffusion"].default,
+        observer: bool = False,
+        track: Any = None,
+        constraints: Any = None,
         **ignored: Any,
     ) -> None:
         net_arch = NETWORK["net_arch"] if net_arch is None else net_arch
@@ -113,24 +135,52 @@ class IRLPolicy(BasePolicy):
         )
         self._arguments = arguments | {"lr_schedule": self._dummy_schedule}
         self.net_arch, self.activation_fn = net_arch, activation_fn
-        self.design = design = Design(Plant(dt, max_rate, delay), reference_dt, increment, timing, diffusion)
         self.features_extractor = self.make_features_extractor()
-        self.encoder = encoder_of(observation_space, self.features_extractor, normalize_images)
-        self.actuator = Actuator(actions_of(action_space))
-        self.law = design.law(self.actuator, design.trained)
-        n, m, (pi, qf, ese) = self.encoder.size, self.actuator.size, _hidden_sizes(net_arch)
+        self.actuator = actuator = Actuator(actions_of(action_space))
+        design = Design(Plant(dt, max_rate, delay), reference_dt, increment, timing, diffusion, adaptive, observer)
+        self.design, self.encoder = design, encoder = self._read_plant(
+            design, pairs("track", track), box("constraints", constraints)
+        )
+        self.law = design.law(encoder, actuator, design.trained)
+        pi, qf, ese = _hidden_sizes(net_arch)
+        architecture = Architecture(qf, activation_fn, layer_norm, batch_norm and not layer_norm)
+        critic = design.n_inputs(encoder, actuator), actuator.size, architecture, whole("n_critics", n_critics, 1)
         self.networks = Networks(
-            design.actor(n, self.actuator, Architecture(pi, activation_fn)),
-            design.estimator(n, m, Architecture(ese, activation_fn)),
-            ValueEstimator(n, m, Architecture(qf, activation_fn, layer_norm), whole("n_critics", n_critics, 1)),
+            design.actor(encoder, actuator, Architecture(pi, activation_fn, batch_norm=batch_norm)),
+            design.estimator(encoder, actuator, Architecture(ese, activation_fn)),
+            CategoricalEstimator(*critic, whole("n_bins", n_bins, 21)) if n_bins else ValueEstimator(*critic),
         )
         self.optimizer = self._make_optimizer(lr_schedule(1))
-        self._activations = [part.net.activation for part in (self.actor, self.estimator, self.critic)]
+        learning = self.actor, self.estimator, self.critic
+        self._activations = [net.activation for part in learning for net in part.modules() if isinstance(net, MLP)]
         self.register_buffer("history", torch.zeros(3))
         self.register_load_state_dict_pre_hook(migrate_weights)
+        self.register_load_state_dict_post_hook(place_fence)
         self._memory: Tensor | None = None
         #: Whether `predict` has been called since this was last cleared.
         self.consulted = False
+
+    def _read_plant(self, design: Design, track: Any, constraints: Any) -> tuple[Design, Encoder]:
+        """`design` with the user's places in the observation as columns, and the encoder that gives those."""
+        space, extractor = self.observation_space, self.features_extractor
+        fields, learned = fields_of(space), learned_features(space, extractor)
+        if learned is not None:
+            for name in [
+                name for name, on in {"observer": design.observer, "track": track, "constraints": constraints}.items() if on
+            ]:
+                raise ValueError(f"{name} works on the observation's own numbers, so it takes no images or feature extractor")
+            return design, Encoder(fields, learned, extractor, self.normalize_images)
+        max_age = oldest_age(space) if design.observer else None
+        columns = Columns(fields, max_age is not None)
+        design = replace(
+            design,
+            trained=design.trained.deployed(None, None, None, max_age),
+            tracked=columns.tracked(track, self.actuator.size) if track else (),
+            box=None if constraints is None else columns.box(constraints),
+        )
+        return design, Encoder(
+            fields, [False] * columns.size, None, self.normalize_images, design.tracked, max_age is not None
+        )
 
     def restate_step(self, dt: float, reference_dt: float) -> None:
         """Give the same step its true length in seconds."""
@@ -171,7 +221,9 @@ class IRLPolicy(BasePolicy):
         networks = self.networks
         actor = networks.actor_average if deterministic else networks.actor
         noise = None if deterministic else torch.randn(len(memory), self.actuator.size, device=memory.device)
-        return self.law.forward(actor, networks.estimator, self.encoder.forward(reading), memory, noise)
+        return self.law.forward(
+            actor, networks.estimator, self.encoder.forward(reading), memory, self.encoder.age(reading), noise=noise
+        )
 
     @override
     def predict(
@@ -239,14 +291,14 @@ class IRLPolicy(BasePolicy):
             stats=stats,
             normalize_images=self.normalize_images,
             extractor=extractor.layers() if isinstance(extractor, Branches) else None,
-            learned=tuple(encoder.learned.tolist()),
+            learned=tuple(encoder.learned[: encoder.n_own].tolist()),
             actions=actuator.actions,
             activation=type(actor.net.activation).__name__,
             actor_widths=actor.net.hidden,
             estimator_widths=networks.estimator.net.hidden,
         )
-        estimator = deepcopy(networks.estimator).cpu() if plant.delay else None
-        return Controller(spec, Step(stats, encoder, actor, estimator, self.design.law(actuator, plant), actuator))
+        law = self.design.law(encoder, actuator, plant)
+        return Controller(spec, Step(stats, encoder, actor, deepcopy(networks.estimator).cpu(), law, actuator))
 
     def forecast(self, observation: Observation, actions: Any) -> tuple[np.ndarray, np.ndarray]:
         """See `IRL.forecast`."""
@@ -256,9 +308,10 @@ class IRLPolicy(BasePolicy):
         if not len(plan) or len(plan) % n_envs or (vectorized and n_envs > 1 and len(actions) != n_envs):
             raise ValueError(f"actions must hold a plan for each of {n_envs} observations; got shape {np.shape(actions)}")
         plan = plan.view(n_envs, -1, self.actuator.size).transpose(0, 1)
-        noise = torch.randn(len(plan), FORECAST_PATHS, self.encoder.size + 1, generator=torch.Generator().manual_seed(0))
+        noise = torch.randn(len(plan), FORECAST_PATHS, self.estimator.n_states + 1, generator=torch.Generator().manual_seed(0))
         with self.encoder.without_gradients():
-            paths = self.encoder.restore(*self.estimator.forecast(self.encoder(reading), plan, noise.to(self.device)))
+            state = self.estimator.start(self.encoder(reading))
+            paths = self.encoder.restore(*self.estimator.forecast(state, plan, noise.to(self.device)))
         shape = (self.observation_space.shape or ()) if self.encoder.is_plain else (-1,)
         mean, std = (path.transpose(0, 1).reshape(n_envs, len(plan), *shape).numpy() for path in paths)
         return (mean, std) if vectorized else (mean[0], std[0])
@@ -279,6 +332,14 @@ class IRLPolicy(BasePolicy):
     @override
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return self._arguments
+
+    @override
+    @classmethod
+    def load(cls, path: str | PathLike[str], device: torch.device | str = "auto") -> Self:
+        saved = torch.load(path, map_location=get_device(device), weights_only=False)
+        policy = cls(**migrate_networks(saved["data"]))
+        policy.load_state_dict(saved["state_dict"])
+        return policy.to(get_device(device))
 
     @override
     def save(self, path: str | PathLike[str]) -> None:

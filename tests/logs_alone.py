@@ -11,7 +11,8 @@ from sb3_irl.core.critic import ValueEstimator
 from sb3_irl.core.dynamics import StateEstimator
 from sb3_irl.core.mlp import Architecture
 from sb3_irl.core.networks import Networks
-from sb3_irl.learning.learner import Learner
+from sb3_irl.core.senses import Senses
+from sb3_irl.learning.learner import Learner, Progress
 from sb3_irl.learning.windows import Windows
 from sb3_irl.units.encoder import Encoder
 from sb3_irl.units.sensor import Field
@@ -36,7 +37,10 @@ class Logs:
 torch.manual_seed(0)
 shape = 1, 1, Architecture([32])
 networks = Networks(ActionGenerator(*shape), StateEstimator(*shape, 1.0), ValueEstimator(*shape))
-encoder, law = Encoder([Field(None, (1,), "float32")], [False]), ControlLaw(1.0, 0, torch.zeros(1), None)
+encoder, law = (
+    Encoder([Field(None, (1,), "float32")], [False]),
+    ControlLaw(Senses(1.0, 0, 0, False, False), torch.zeros(1), None, (1, 1)),
+)
 learner = Learner(encoder, networks, law, torch.optim.Adam(each for each in networks.parameters() if each.requires_grad))
-learner.train(Config.of(Task(n_actions=1), smoothness=0), Logs(), 600, experience=1_000)
+learner.train(Config.of(Task(n_actions=1), smoothness=0), Logs(), 600, Progress(experience=1_000))
 print(networks.actor_average.step(torch.zeros(1, 1), torch.zeros(1, 1), 1.0).item())

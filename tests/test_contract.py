@@ -3,8 +3,6 @@
 import subprocess
 import sys
 import tracemalloc
-from itertools import cycle
-from unittest.mock import Mock
 
 import gymnasium as gym
 import numpy as np
@@ -96,6 +94,8 @@ class OwnBuffer(ReplayBuffer):
         {"replay_buffer_class": NStepReplayBuffer, "replay_buffer_kwargs": {"n_steps": 3}},
         {"storage": "bernoulli", "preset": "paper"},
         {"policy_kwargs": {"net_arch": {"pi": [8], "qf": [4, 4]}, "activation_fn": nn.ReLU, "n_critics": 5}},
+        {"policy_kwargs": {"layer_norm": True}, "smoothness": 2},
+        {"policy_kwargs": {"n_bins": 0, "n_critics": 2}},
         {"policy_kwargs": {"net_arch": [], "n_critics": 1, "share_features_extractor": False, "log_std_init": -3}},
         {"policy_kwargs": {"net_arch": None, "optimizer_class": torch.optim.RMSprop, "optimizer_kwargs": {"eps": 1e-5}}},
         {"policy_kwargs": {"features_extractor_class": Extractor}},
@@ -172,28 +172,9 @@ def test_explicit_values_get_no_head_start():
     assert (model.policy.optimizer.param_groups[0]["lr"], model._n_updates) == (1e-3, 20)
 
 
-@pytest.mark.parametrize(
-    ("options", "expected"), [({}, [0.5, 1.75, 3]), ({"smoothness": 3}, [3, 3, 3]), ({"preset": "paper"}, [0.5, 0.5, 0.5])]
-)
-def test_only_the_default_smoothness_grows_with_experience(options, expected):
-    model, used = tiny(Sampled(), **options).learn(20), []
-    for model.experience in (10_000, 30_000, 80_000):
-        model.train(gradient_steps=1, batch_size=8)
-        used.append(model.logger.name_to_value["train/smoothness"])
-    assert used == expected
-
-
-@pytest.mark.parametrize(("swing", "expected"), [(0.1, 3), (0.5, 0.3 / 0.5**2), (2, 0.5)])
-def test_the_default_smoothness_stops_growing_when_moves_cost_too_much(swing, expected, monkeypatch, tmp_path):
-    monkeypatch.setattr("sb3_irl.data.collector.ACTIVITY_MEMORY", 10)
-    sides = cycle([swing / 2, -swing / 2])
-    model = tiny(Sampled(length=200), learning_starts=100, warmup_std=0, warmup_correlation=0)
-    model.action_noise = Mock(side_effect=lambda: np.full(2, next(sides)))
-    model.learn(100).save(tmp_path / "model", exclude=["action_noise"])
-    loaded = IRL.load(tmp_path / "model", Sampled()).learn(0)
-    loaded.replay_buffer, loaded.experience = model.replay_buffer, 80_000
-    loaded.train(gradient_steps=1, batch_size=8)
-    assert loaded.logger.name_to_value["train/smoothness"] == pytest.approx(expected, rel=1e-3)
+def test_the_default_rate_cost_follows_the_entropys_weight():
+    model = tiny(Sampled(), ent_coef=0.3).learn(30)
+    assert model.logger.name_to_value["train/smoothness"] == pytest.approx(0.3 * 5 * 2)
 
 
 def test_many_short_calls_learn_as_one_long_call():
@@ -310,7 +291,7 @@ class TestCollection:
         ratio = (1 - lag) / np.sqrt((1 + lag) * (1 - lag * decay))
         assert np.diff(lagged, axis=0).std() / np.diff(white, axis=0).std() == pytest.approx(ratio, rel=0.1)
         slow = [each.reshape(5, 200, -1).mean(1) for each in (lagged, white)]
-        assert_allclose(*slow, atol=0.01)
+        assert_allclose(*slow, atol=0.015)  # the lag carries a little across the edges of each block
 
     def test_no_state_crosses_an_episode_or_an_environment(self):
         """A large steady push against a rate limit makes each action count the steps of its own episode."""

@@ -48,7 +48,7 @@ def test_a_rollout_through_a_known_ese():
     ledger = Ledger(gain=1, shift=0, horizon=1)
     with torch.no_grad():
         rollout = collocation.roll_out(
-            model.policy.networks, model.options, ledger, torch.zeros(999, 3), torch.zeros(999, 2), 0
+            model.policy.networks, model.options, ledger, torch.zeros(999, 3), torch.zeros(999, 2), model.policy.law
         )
     assert [rollout.reward.mean(), rollout.discount.mean(), rollout.state.mean()] == approx([3.248, 0.4**4, 0.4], abs=1e-3)
     assert rollout.trust.mean() == approx(np.exp(-np.exp(-10) / collocation.TRUST))
@@ -56,7 +56,7 @@ def test_a_rollout_through_a_known_ese():
 
 def test_the_default_loss_compiles_as_one_graph():
     model = tiny(Sampled()).learn(40)
-    policy, options = model.policy, model.options
+    policy, options = model.policy, model._config.at(40)
     ledger = model._learner.ledger(options)
     batch = encode(Replay(model.replay_buffer).sample(16, options.n_steps, options.gamma), policy.encoder, policy.law, ledger)
     arguments = policy.networks, options, batch, model._learner.targets(options, batch)
@@ -66,7 +66,7 @@ def test_the_default_loss_compiles_as_one_graph():
         terms = function(*arguments)
         results.append((terms, torch.autograd.grad(sum(terms.values()), list(policy.actor.parameters()))))
     torch.testing.assert_close(*results)
-    assert terms.keys() == {name for name, weight in options.terms.items() if weight}
+    assert terms.keys() == {name for name, weight in options.terms.items() if weight} - {"forecast"}
 
 
 def test_it_learns_from_logs_where_sb3_and_gymnasium_cannot_be_imported():

@@ -12,7 +12,7 @@ from torch import nn
 from sb3_irl.core import actor as apg
 from sb3_irl.core import critic as ve
 from sb3_irl.core import dynamics as ese
-from sb3_irl.core.mlp import MLP, Architecture
+from sb3_irl.core.mlp import MLP, Architecture, NormalizedMLP, slow_copy
 from sb3_irl.core.moments import Moments, measure
 from sb3_irl.core.networks import Ledger
 from sb3_irl.core.sde import Diffusion, surprise
@@ -271,6 +271,27 @@ def test_moments_treat_every_scale_alike():
     moments.update(*measure(torch.randn(20_000, 1) * tensor([1e-20, 1e20, 1, 0]) + tensor([0, 0, 1e4, 7.3]), 20_000), 0.1)
     assert (moments.gain * tensor([1e-20, 1e20, 1, 1])).tolist() == approx([1, 1, 1, 0], rel=0.03)
     assert moments.shift[2:].tolist() == approx([1e4, 7.3], abs=0.02)
+
+
+@pytest.mark.parametrize("n_bins", [41, 51, 101])
+def test_a_categorical_label_has_its_target_as_its_mean(n_bins):
+    """The least bias would be multiplied by the horizon."""
+    critic, targets = ve.CategoricalEstimator(1, 1, Architecture([4]), 1, n_bins), torch.linspace(-200, 200, 401)
+    critic.set_horizon(100)
+    chances = critic.label(targets)
+    torch.testing.assert_close(chances.sum(1), torch.ones(401))
+    torch.testing.assert_close((chances @ critic.places).sinh() * ve.FINE * 100, targets, rtol=2e-4, atol=1e-3)
+
+
+def test_batch_normalisation_folds_into_a_plain_network():
+    net, inputs = NormalizedMLP(3, 2, Architecture([8, 5], nn.GELU)), 3 * torch.randn(2_000, 3) + 1
+    random_network(net).project()
+    for _ in range(200):
+        outputs = net.fit(inputs)
+    assert type(slow_copy(net)) is MLP
+    torch.testing.assert_close(slow_copy(net)(inputs), net(inputs))
+    torch.testing.assert_close(net(inputs), outputs, atol=2e-3, rtol=0)
+    torch.testing.assert_close(net.weight1.norm(dim=0), torch.ones(5))
 
 
 @pytest.mark.parametrize(("discount", "later"), [(0.9, 40.0), (0.0, 0.0)])

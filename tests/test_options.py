@@ -35,7 +35,7 @@ def test_the_signature_and_the_manual_list_the_declared_options():
     assert rows == {name: declaration.help for name, declaration in DECLARATIONS.items()}
 
 
-@pytest.mark.parametrize("name", ["learning_rate", "smoothness", "gamma"])
+@pytest.mark.parametrize("name", ["learning_rate", "gamma"])
 def test_a_given_value_is_used_as_it_is_even_if_it_equals_the_default(name, saved, tmp_path):
     assigned = tiny(Sampled())
     value = getattr(assigned, name)
@@ -88,6 +88,7 @@ def test_load_applies_an_option_whole_or_refuses_it(saved):
     env = Sampled()
     agitate(IRL.load(saved, env, max_rate=1, delay=2, policy_kwargs={"net_arch": [8]}, dt=0.05)).learn(10)
     assert np.abs(np.diff(env.episodes[0], axis=0)).max() == approx(0.05, rel=1e-3)
+    assert in_use(IRL.load(saved, Sampled(), smoothness=3), "smoothness") == 3
     for ent_coef, value in [(0.3, 0.3), ("auto_0.7", 0.7)]:
         assert in_use(IRL.load(saved, Sampled(), ent_coef=ent_coef, learning_rate=0), "ent_coef") == approx(value)
     for options in ({"dt": 0.01}, {"preset": "paper"}, {"policy_kwargs": {"net_arch": [4]}}, {"reference_dt": 1}):

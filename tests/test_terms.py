@@ -1,5 +1,7 @@
 """The named terms and the presets."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -22,7 +24,8 @@ def test_each_term_moves_its_own_network_alone(term, plant):
     parts["temperature"] = [networks.log_temperature]
     before = {name: [parameter.clone() for parameter in part] for name, part in parts.items()}
     model.train(gradient_steps=2, batch_size=64)
-    moved = {name for name, part in parts.items() if not all(map(torch.equal, part, before[name], strict=True))}
+    unmoved = partial(torch.allclose, rtol=3e-7, atol=0)  # weights are brought back to length 1, which rounds them
+    moved = {name for name, part in parts.items() if not all(map(unmoved, part, before[name], strict=True))}
     never_out_of_range = term == "range" and model.increment != "euler"
     assert moved == (set() if never_out_of_range else {term if term == "temperature" else TERMS[term]})
 
@@ -98,9 +101,9 @@ def test_time_limits_bootstrap_and_terminations_do_not(terminates, n_steps):
 
 @pytest.mark.parametrize(
     ("options", "horizons"),
-    [({"dt": 0.01}, [100, 150, 200]), ({"dt": 0.05}, [100] * 3), ({"dt": 0.01, "gamma": 0.995}, [200] * 3)],
+    [({"dt": 0.01}, [40, 150, 200]), ({"dt": 5}, [40, 100, 100]), ({"dt": 0.01, "gamma": 0.995}, [200] * 3)],
 )
-def test_only_a_fast_plants_default_horizon_grows(options, horizons):
+def test_only_the_default_horizon_grows(options, horizons):
     model = tiny(**options).learn(24)
     for experience, horizon in zip([100, 30_000, 90_000], horizons, strict=True):
         model.experience = experience
@@ -108,22 +111,10 @@ def test_only_a_fast_plants_default_horizon_grows(options, horizons):
         assert model.logger.name_to_value["train/gamma"] == approx(1 - 1 / horizon)
 
 
-@pytest.mark.parametrize(
-    ("options", "weights"),
-    [({}, [0, 25, 50]), ({"terms": {"prediction": 50}}, [50] * 3), ({"preset": "paper"}, [1] * 3)],
-)
-def test_only_the_default_weight_of_the_prediction_error_grows(options, weights, tmp_path):
-    tiny(**options).save(tmp_path / "model")
-    model = IRL.load(tmp_path / "model")
-    for experience, weight in zip([10_000, 30_000, 90_000], weights, strict=True):
-        model.experience = experience
-        assert model._config.at(experience).terms["prediction"] == weight
-
-
-@pytest.mark.parametrize(("updates", "length"), [(0, 100), (32_500, 2_550), (10**6, 5_000)])
+@pytest.mark.parametrize(("updates", "length"), [(0, 100), (50_000, 1_000)])
 def test_the_acting_average_lengthens_with_the_updates(updates, length):
     model = tiny(learning_rate=1e-12).learn(24)
-    average, actor = (next(net.parameters()) for net in (model.policy.networks.actor_average, model.policy.actor))
+    average, actor = (net.net.bias1 for net in (model.policy.networks.actor_average, model.policy.actor))
     average.copy_(actor.detach() + 1)
     model._n_updates = updates
     model.train(1, 16)

@@ -8,25 +8,44 @@ import torch
 from torch import Tensor, nn
 
 from sb3_irl.adapters.time_step import FORMAT_1
-from sb3_irl.config.options import DECLARATIONS
+from sb3_irl.config.options import DECLARATIONS, DEFAULT_TERMS
 
 #: Of models and replay buffers.
-FORMAT_VERSION = 2
-#: Format 1 knew a default's schedule by the option's name. Any other was a head start.
-SCHEDULES_1 = {"gamma": "GrowingHorizon", "smoothness": "AffordableGrowth", "prediction": "Growth"}
+FORMAT_VERSION = 3
 
 
 def migrate_model(data: dict[str, Any]) -> None:
     """Bring a model's saved attributes to the present format."""
     if data["format_version"] == 1:
-        # It kept each default's final value and its start, and knew that a value was given if it differed from that.
+        # It kept each default's final value and first factor, and knew that a value was given if it differed from that.
         finals = data | data["terms"]
         starts = {name: first for name, (final, first) in data.pop("head_start").items() if finals[name] == final}
-        data["schedules"] = {name: [SCHEDULES_1.get(name, "HeadStart"), first] for name, first in starts.items()}
+        data["schedules"] = {name: ["GrowingHorizon" if name == "gamma" else "HeadStart", starts[name]] for name in starts}
         data["given"] = sorted(DECLARATIONS.keys() & data.keys() - starts.keys())
         data["_dt_origin"] = FORMAT_1, True, None
         data.pop("_structure")
+    if data["format_version"] <= 2:
+        _settle_growth(data)
+        data["terms"] = {"imitation": DEFAULT_TERMS["imitation"]} | data["terms"]
+        data["policy_kwargs"] = migrate_networks(data["policy_kwargs"])
     data["format_version"] = FORMAT_VERSION
+
+
+def _settle_growth(data: dict[str, Any]) -> None:
+    """Up to format 2, two defaults grew between steps 10,000 and 50,000. They stay where they have got to."""
+    grown, schedules = min(max((data["experience"] - 10_000) / 40_000, 0), 1), data["schedules"]
+    activity = data["_collector_state"].pop("activity", 0)
+    if "prediction" in schedules:
+        data["terms"] = {**data["terms"], "prediction": schedules.pop("prediction")[1] + grown * data["terms"]["prediction"]}
+    if "smoothness" in schedules:
+        first = schedules.pop("smoothness")[1]
+        affordable = 0.3 * data["n_steps"] * (data["dt"] / data["reference_dt"]) ** 2 / max(activity, 1e-12)
+        data["smoothness"] = min(first + grown * (data["smoothness"] - first), max(first, affordable))
+
+
+def migrate_networks(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Up to format 2, critics were scalar, nothing was batch-normalised, forecasts were fixed, and none had a word."""
+    return {"n_bins": 0, "batch_norm": False, "adaptive": False} | arguments
 
 
 def migrate_weights(policy: nn.Module, weights: dict[str, Tensor], prefix: str, *args: object) -> None:

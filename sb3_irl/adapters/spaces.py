@@ -10,7 +10,6 @@ from torch import nn
 
 from sb3_irl.deploy.layers import Branches
 from sb3_irl.units.actuator import Actions
-from sb3_irl.units.encoder import Encoder
 from sb3_irl.units.sensor import Field
 
 #: Wider bounds than this stand for "unbounded".
@@ -52,8 +51,8 @@ def _field(key: str | None, space: spaces.Space) -> Field:
     return Field(key, tuple(map(int, space.shape or ())), str(space.dtype), tuple(classes), bool(is_image_space(space)))
 
 
-def encoder_of(space: spaces.Space, extractor: BaseFeaturesExtractor, normalize_images: bool) -> Encoder:
-    """An encoder that calls `extractor` only if that does more than flatten."""
+def learned_features(space: spaces.Space, extractor: BaseFeaturesExtractor) -> list[bool] | None:
+    """For each feature, whether weights of `extractor` make it. None if that only flattens."""
     if type(extractor) is CombinedExtractor:
         assert isinstance(space, spaces.Dict)
         parts = [
@@ -62,9 +61,9 @@ def encoder_of(space: spaces.Space, extractor: BaseFeaturesExtractor, normalize_
         ]
     else:
         parts = [(extractor, extractor.features_dim)]
-    learned = [flag for part, size in parts for flag in [any(each.requires_grad for each in part.parameters())] * size]
-    flattens = all(type(part) in (FlattenExtractor, nn.Flatten) for part, _ in parts)
-    return Encoder(fields_of(space), learned, None if flattens else extractor, normalize_images)
+    if all(type(part) in (FlattenExtractor, nn.Flatten) for part, _ in parts):
+        return None
+    return [flag for part, size in parts for flag in [any(each.requires_grad for each in part.parameters())] * size]
 
 
 def portable(extractor: nn.Module | None) -> nn.Module | None:

@@ -26,6 +26,14 @@ def require_outermost(wrapper: VecNormalize | None, space: spaces.Space) -> None
         )
 
 
+def require_raw(name: str, wrapper: VecNormalize | None) -> None:
+    if _observation_moments(wrapper):
+        raise ValueError(
+            f"{name} needs observations in the plant's own units. Remove VecNormalize, or pass it norm_obs=False: "
+            "IRL standardises them itself."
+        )
+
+
 def observation_stats(wrapper: VecNormalize | None) -> Stats:
     return {
         key: (moments.mean.tolist(), ((moments.var + wrapper.epsilon) ** 0.5).tolist(), float(wrapper.clip_obs))

@@ -1,1 +1,1 @@
-"""What Stable-Baselines3 asks of an off-policy algorithm, in three layers under `IRL`. Each hands the work on."""
+"""What Stable-Baselines3 asks of an off-policy algorithm, in four layers under `IRL`. Each hands the work on."""

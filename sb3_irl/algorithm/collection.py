@@ -25,6 +25,10 @@ class Collecting(Configured):
     @override
     def dump_logs(self) -> None:
         self.logger.record("rollout/roughness", self._collector.pop_roughness())
+        if self.options.constraints:
+            self.logger.record("rollout/violations", self._collector.n_violations)
+        if self.options.constraints or self.options.guide:
+            self.logger.record("rollout/interventions", self._collector.n_interventions)
         super().dump_logs()
 
     @override
@@ -36,10 +40,7 @@ class Collecting(Configured):
         tb_log_name: str = "IRL",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
-        for name in self._withheld:
-            raise ValueError(
-                f"This model's {name} was saved as another Python's bytecode. Give it again: IRL.load(path, {name}=...)"
-            )
+        self._require_whole()
         plant = self._ready_plant()
         self.policy.forget()
         if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
@@ -49,10 +50,18 @@ class Collecting(Configured):
             self._end_episodes()
         with swapped(self, "env", plant):
             total_timesteps, _ = super()._setup_learn(total_timesteps, None, reset_num_timesteps, tb_log_name)
+        if resets:
+            self._begin_episodes(np.ones(self.n_envs, bool))
         self._needs_reset &= not resets
         callback = self._init_callback(callback, progress_bar)
         plant.watch(callback)
         return total_timesteps, callback
+
+    def _require_whole(self) -> None:
+        for name in self._withheld:
+            raise ValueError(
+                f"This model's {name} was saved as another Python's bytecode. Give it again: IRL.load(path, {name}=...)"
+            )
 
     def _ready_plant(self) -> Plant:
         if self.env is None:
@@ -66,6 +75,10 @@ class Collecting(Configured):
         buffers.cut(self.replay_buffer)
         self._collector.reset(self.n_envs)
 
+    def _begin_episodes(self, dones: np.ndarray) -> None:
+        assert self.env is not None
+        self._collector.restart(dones, getattr(self.env.unwrapped, "reset_infos", ()))
+
     @override
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
@@ -75,10 +88,14 @@ class Collecting(Configured):
             self._end_episodes()
             self._last_obs = plant.reset()
             self._last_original_obs = wrapper.get_original_obs() if wrapper else None
+            self._begin_episodes(np.ones(n_envs, bool))
         self._needs_reset = True
         self.policy.set_training_mode(False)
         vars(self.policy)["consulted"] = False
-        return self._collector.act(self.options, self.experience, self._learner.survey.lost, self._last_obs, action_noise)
+        if self.options.guide and not (self.lesson and self.lesson.careful):
+            self._lesson = self.experience, True
+        lost = self._learner.survey.lost
+        return self._collector.act(self.options, self.experience, lost, self.lesson, self._last_obs, action_noise)
 
     @override
     def _store_transition(
@@ -91,8 +108,10 @@ class Collecting(Configured):
         infos: list[dict[str, Any]],
     ) -> None:
         self._ready_plant().recall_step()
+        buffer_action = self._collector.heed(buffer_action, infos)
+        self._collector.count_violations(new_obs, infos)
         buffers.uncut(replay_buffer)
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-        self._collector.restart(dones)
         self.experience += len(dones)
+        self._begin_episodes(dones)
         self._needs_reset = False

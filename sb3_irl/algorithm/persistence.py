@@ -14,7 +14,7 @@ from sb3_irl.adapters import saving, vec_normalize
 from sb3_irl.adapters.migration import FORMAT_VERSION, migrate_model
 from sb3_irl.adapters.saving import File
 from sb3_irl.adapters.spaces import actions_of
-from sb3_irl.algorithm.collection import Collecting
+from sb3_irl.algorithm.training import Training
 from sb3_irl.config.checks import refuse_unknown
 from sb3_irl.config.config import Config
 from sb3_irl.config.options import DECLARATIONS, Task, initial_temperature
@@ -22,7 +22,7 @@ from sb3_irl.data import buffers
 from sb3_irl.data.collector import Collector
 
 
-class Persistent(Collecting):
+class Persistent(Training):
     """An algorithm whose files, of any format so far, come back whole or are refused."""
 
     #: The options that `load` was given.
@@ -40,6 +40,8 @@ class Persistent(Collecting):
     @override
     def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Save the model. An interrupted save leaves the earlier file whole."""
+        if self._tutor:
+            self._consult_tutor(wait=True)
         self._observation_stats = self._current_stats()
         self._collector_state = {name: getattr(self._collector, name) for name in Collector.SAVED}
         self._needs_reset |= bool(self._plant and self._plant.was_moved(self.policy.consulted))
@@ -94,6 +96,8 @@ class Persistent(Collecting):
         if not buffers.fits(loaded, self.options, self.n_envs):
             source, loaded = loaded, self._make_buffer(max(self.buffer_size, loaded.size() * loaded.n_envs + self.n_envs))
             buffers.refill(loaded, source)
+        self._require_fit(self.options, self.env, loaded)
+        self._dismiss_tutor()
         self.replay_buffer = loaded
         self._learner.survey.expire()
         self._needs_reset |= truncate_last_traj
@@ -102,6 +106,7 @@ class Persistent(Collecting):
     @override
     def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto") -> None:
         """Take over another model's weights, and with them its experience, so that `learn` goes on as it would."""
+        self._dismiss_tutor()
         source, before = load_path_or_dict, deepcopy(self.get_parameters())
         try:
             parameters, stats = (deepcopy(source), {}) if isinstance(source, dict) else saving.read_parameters(source, device)
@@ -120,7 +125,7 @@ class Persistent(Collecting):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy of an environment need not be where the original is."""
-        return vars(self) | {"_plant": None, "_needs_reset": True}
+        return vars(self) | {"_plant": None, "_tutor": None, "_needs_reset": True}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -138,6 +143,8 @@ class Persistent(Collecting):
             "_collector",
             "_plant",
             "_amendments",
+            "_tutor",
+            "guide",
         ]
         return super()._excluded_save_params() + derived
 

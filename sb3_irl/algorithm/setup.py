@@ -16,8 +16,10 @@ from sb3_irl.adapters.time_step import Origin
 from sb3_irl.config.checks import Rate
 from sb3_irl.config.config import Config
 from sb3_irl.config.options import DECLARATIONS, Options, initial_temperature
+from sb3_irl.config.schedules import Lesson
 from sb3_irl.data import buffers
 from sb3_irl.data.collector import Collector
+from sb3_irl.data.replay import is_sequential
 from sb3_irl.deploy.step import Stats
 from sb3_irl.learning.learner import Learner
 from sb3_irl.policies import FROM_MODEL, IRLPolicy
@@ -41,7 +43,7 @@ class Configured(OffPolicyAlgorithm):
     dt: float
     max_rate: Rate | None
     delay: int
-    smoothness: float
+    smoothness: str | float
 
     #: Transitions collected in the model's whole life. Unlike `num_timesteps`, `learn` never resets it.
     experience = 0
@@ -51,6 +53,12 @@ class Configured(OffPolicyAlgorithm):
     _collector_state: dict[str, Any]
     #: What a file held as another Python's bytecode, and `learn` needs.
     _withheld: Sequence[str] = ()
+    #: A `Lesson` as a plain tuple, if there has been one.
+    _lesson: tuple[int, bool] | None = None
+
+    @property
+    def lesson(self) -> Lesson | None:
+        return Lesson(*self._lesson) if self._lesson else None
 
     @property
     def options(self) -> Options:
@@ -70,6 +78,8 @@ class Configured(OffPolicyAlgorithm):
             raise ValueError(f"policy_kwargs={networks} does not fit this model's networks, which have {self.policy_kwargs}")
         dt, origin = Origin(*self._dt_origin).on(self.env, self.options, given.pop("dt", None))
         config = self._config.restate_step(dt).amend(loading, **given)
+        if not loading:
+            self._require_fit(config.options, self.env, self.replay_buffer)
         if not loading and config.options.ent_coef not in (self.options.ent_coef, "auto"):
             self.policy.networks.set_temperature(initial_temperature(config.options.ent_coef))
         self._dt_origin, self._withheld = origin, [name for name in self._withheld if name not in given]
@@ -110,7 +120,7 @@ class Configured(OffPolicyAlgorithm):
         if self.verbose:
             print(f"Using dt={self.dt:g} s, from {self._dt_origin[0]}")
         super().set_random_seed(self.seed)
-        plant = {name: getattr(self.options, name) for name in FROM_MODEL}
+        plant = {name: getattr(self, name) for name in FROM_MODEL}
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs, **plant)
         Origin(*self._dt_origin).require_sure(self.options)
         self.policy = policy = policy.to(self.device)
@@ -122,7 +132,21 @@ class Configured(OffPolicyAlgorithm):
         self._collector.seed(self.experience)
         if self.replay_buffer is None:
             self.replay_buffer = self._make_buffer(self.buffer_size)
+        self._require_fit(self.options, self.env, self.replay_buffer)
         self._learner = Learner(policy.encoder, networks, policy.law, policy.optimizer)
+
+    def _require_fit(self, options: Options, env: VecEnv | None, buffer: ReplayBuffer) -> None:
+        """Refuse an option that cannot work on this environment or with this buffer."""
+        wrapper = None if env is None else unwrap_vec_normalize(env)
+        for name in [name for name in ("observer", "track", "constraints", "guide", "real_time") if getattr(options, name)]:
+            if name != "observer" or self.policy.encoder.age_field is not None:
+                vec_normalize.require_raw(name, wrapper)
+            if name in ("observer", "track", "real_time") and not is_sequential(buffer):
+                raise ValueError(f"{name} reads steps in their order, which this {type(buffer).__name__} does not give")
+            if name in ("track", "constraints", "guide") and self.policy.actuator.dtype.kind != "f":
+                raise ValueError(f"{name} needs continuous actions; got {self.action_space}")
+        if options.real_time and options.train_freq[1] == "episode":
+            raise ValueError("real_time=True learns while the plant runs. Count train_freq in steps.")
 
     def _meet(self, env: VecEnv) -> None:
         """Refuse an environment whose observations would mean something else to the networks."""
@@ -146,6 +170,7 @@ class Configured(OffPolicyAlgorithm):
         env = self._wrap_env(env, self.verbose)
         check_for_correct_spaces(env, self.observation_space, self.action_space)
         Origin(*self._dt_origin).on(env, self.options)
+        self._require_fit(self.options, env, self.replay_buffer)
         self._observation_stats = self._current_stats()
         self._meet(env)
         super().set_env(env, force_reset)

@@ -2,14 +2,29 @@
 
 import difflib
 import math
+import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 #: A limit for all actions, or one for each, in the action's shape or flat.
 type Rate = float | tuple[Rate, ...]
+#: The lowest and the highest value of each number in an array, flat.
+type Bounds = tuple[tuple[float, ...], tuple[float, ...]]
+
+
+class Frozen(dict[Any, Any]):
+    """A dict that refuses changes in place, which would bypass the checks."""
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("An option cannot be changed in place. Assign a new value, as in model.terms = {'td': 1}.")
+
+    __setitem__ = __delitem__ = __ior__ = update = setdefault = pop = popitem = clear = _refuse
+
+    def __reduce__(self) -> tuple[type, tuple[dict[Any, Any]]]:
+        return Frozen, (dict(self),)
 
 
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, above: bool = False) -> float:
@@ -53,6 +68,50 @@ def rate(name: str, value: Any) -> Rate | None:
         if kind != "b" and array.size and np.all(array > 0):
             return frozen(array.tolist())
     raise ValueError(f"{name} must be a positive number, or one for each action; got {value!r}")
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise ValueError(f"{name} must be True or False; got {value!r}")
+    return bool(value)
+
+
+def function(name: str, value: Any) -> Any:
+    if value is not None and not callable(value):
+        raise ValueError(f"{name} must be a function from an observation to an action; got {value!r}")
+    return value
+
+
+def pairs(name: str, value: Any) -> Frozen | None:
+    """A dict from places in an observation to others. Digits count as an index, because JSON makes text of every key."""
+
+    def place(part: Any) -> int | str:
+        is_key = isinstance(part, str) and not part.removeprefix("-").isdecimal()
+        return part if is_key else whole(f"Each index in {name}", part, -sys.maxsize)
+
+    if value is not None and not isinstance(value, Mapping):
+        raise ValueError(f"{name} must be a dict of indices or keys, {{measured: set point}}; got {value!r}")
+    return Frozen({place(key): place(part) for key, part in value.items()}) if value else None
+
+
+def box(name: str, value: Any) -> Bounds | Frozen | None:
+    """A `Box`, a pair (low, high), or a dict of those."""
+    if value is None:
+        return None
+    if isinstance(value, Mapping):
+        return Frozen({key: _bounds(f"{name}[{key!r}]", part) for key, part in value.items()})
+    return _bounds(name, value)
+
+
+def _bounds(name: str, value: Any) -> Bounds:
+    with suppress(TypeError, ValueError):
+        sides = (value.low, value.high) if hasattr(value, "low") else value
+        low, high = np.broadcast_arrays(*(np.ravel(side).astype(float) for side in sides))
+        if np.all(low < high):
+            return tuple(low.tolist()), tuple(high.tolist())
+    raise ValueError(
+        f"{name} must be a Box or a pair (low, high), with low under high and infinities where free; got {value!r}"
+    )
 
 
 def refuse_unknown(owner: str, given: Mapping[str, object], known: Collection[str]) -> None:

@@ -7,13 +7,30 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from sb3_irl.config.checks import refuse_unknown
-from sb3_irl.config.options import DECLARATIONS, Frozen, Options, Task
+from sb3_irl.config.options import DECLARATIONS, HORIZON_STEPS, Options, Task, steps_in_reference
 from sb3_irl.config.presets import PRESETS
-from sb3_irl.config.schedules import KINDS, Growth, Progress, Schedule
+from sb3_irl.config.schedules import KINDS, Lesson, Schedule
 
 #: A head start has halved after this many reference steps of experience; later under a rate limit, which makes
 #: the action one more state to explore.
 HEAD_START_STEPS, LIMITED_HEAD_START_STEPS = 1_000, 2_500
+#: After a careful lesson, the entropy of each action starts this much lower.
+CARE = 1.5
+#: The terms that read a state as one step's observation, and the paper's choices that do.
+MEMORYLESS_TERMS = "kolmogorov", "state_lipschitz", "generator", "score", "action_lipschitz"
+MEMORYLESS = {"preset": "paper", "increment": "euler", "timing": "previous", "diffusion": "full", "storage": "bernoulli"}
+
+
+def _refuse_conflicts(options: Options) -> None:
+    papers = [f"{name}={value!r}" for name, value in MEMORYLESS.items() if getattr(options, name) == value]
+    papers += [f"the term {name!r}" for name in MEMORYLESS_TERMS if options.terms[name]]
+    for name in ("observer", "track", "constraints", "guide"):
+        if getattr(options, name) and papers:
+            raise ValueError(f"{name} is built on the default method, and cannot be combined with the paper's {papers[0]}")
+    if options.track and options.terms["collocation"]:
+        raise ValueError("track cannot use the term 'collocation': its policy reads a history that the ESE does not imagine")
+    if options.track and options.stride > 1:
+        raise ValueError(f"track learns one step at a time; got reference_dt={options.reference_dt:g}. Leave that out.")
 
 
 @dataclass(frozen=True)
@@ -59,23 +76,20 @@ class Config:
         for name, declaration in DECLARATIONS.items():
             preset = PRESETS[values.get("preset", "default")]
             schedule = None if name in given or name in preset else declaration.schedule
+            default = preset.get(name, declaration.default)
+            default = default(options) if callable(default) else default
             if earlier and name in kept:
                 value, schedule = getattr(earlier.options, name), earlier.schedules.get(name)
             elif name == "terms" and name in given:
                 if not isinstance(given[name], Mapping):
                     raise ValueError(f"{name} must be a dict; got {given[name]!r}")
-                value = {**(earlier.options.terms if earlier else preset.get(name, declaration.default)), **given[name]}
-            elif name in given:
-                value = given[name]
+                value = {**(earlier.options.terms if earlier else default), **given[name]}
             else:
-                default = preset.get(name, declaration.default)
-                value = default(options) if callable(default) else default
+                value = given.get(name, default)
             values[name] = declaration.check(name, value)
             if schedule:
                 schedules[name] = schedule
-        grows = "prediction" in earlier.schedules if earlier else options.preset == "default"
-        if grows and "prediction" not in given.get("terms", ()):
-            schedules["prediction"] = Growth(0)
+        _refuse_conflicts(options)
         return cls(options, schedules)
 
     def restate_step(self, dt: float) -> Config:
@@ -91,21 +105,27 @@ class Config:
         half_life = HEAD_START_STEPS if self.options.max_rate is None else LIMITED_HEAD_START_STEPS
         return 1 / (1 + (experience * self.options.h / half_life) ** 2)
 
-    def at(self, experience: int, activity: float = 0.0, safe_horizon: float = math.inf) -> Options:
-        """The options in force after so many transitions, when the mean of Δa² is `activity`.
+    def at(self, experience: int, ends: bool = False, safe_horizon: float = math.inf, lesson: Lesson | None = None) -> Options:
+        """The options in force after so many transitions.
 
+        :param ends: whether episodes terminate. The default discount then looks further from the start, to see that coming.
         :param safe_horizon: the steps over which running costs add up to the plant's penalty for terminating. The default
             discount looks half as far at most, or it would pay to trip the plant and be done with them.
         """
-        options = self.options
-        progress = Progress(experience, self.scarcity(experience), activity / (options.n_decisions * options.h**2))
-        finals = vars(options) | {"prediction": options.terms["prediction"]}
-        values: dict[str, Any] = {name: schedule.at(finals[name], progress) for name, schedule in self.schedules.items()}
+        options, scarcity = self.options, self.scarcity(experience)
+        values: dict[str, Any] = {
+            name: schedule.at(getattr(options, name), experience, scarcity) for name, schedule in self.schedules.items()
+        }
         if "gamma" in values:
-            values["gamma"] = min(values["gamma"], max(1 - 2 / safe_horizon, 0.5))
-        if "prediction" in values:
-            values["terms"] = Frozen({**options.terms, "prediction": values.pop("prediction")})
-        values["policy_delay"] = round(values.get("policy_delay", options.policy_delay))
+            values["gamma"] = min(max(values["gamma"], ends * (1 - 1 / HORIZON_STEPS[0])), max(1 - 2 / safe_horizon, 0.5))
+        if "policy_delay" in values:
+            values["policy_delay"] = round(values["policy_delay"])
+        if "n_steps" in values:  # never less than a reference step
+            values["n_steps"] = max(round(values["n_steps"]), min(steps_in_reference(options.h), options.n_steps))
+        deference = lesson.deference(experience, options.h) if lesson else 0.0
+        values["terms"] = {**options.terms, "imitation": options.terms["imitation"] * deference}
+        if lesson and lesson.careful and "target_entropy" not in options.given:
+            values["target_entropy"] = options.target_entropy - CARE * options.task.n_actions * deference**0.5
         return replace(options, **values)
 
     def record(self) -> dict[str, Any]:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple
 
-from sb3_irl.config.checks import Rate, choice, number, positive, rate, whole
-from sb3_irl.config.schedules import AffordableGrowth, GrowingHorizon, HeadStart, Schedule
+from sb3_irl.config.checks import Bounds, Frozen, Rate, box, choice, flag, function, number, pairs, positive, rate, whole
+from sb3_irl.config.schedules import GrowingHorizon, HeadStart, Schedule
 
 #: Each control step rolls the ESE through the whole queue, so the time of a step grows with the delay.
 LONGEST_DELAY = 100
@@ -15,11 +15,11 @@ INITIAL_TEMPERATURE = 0.1
 #: The reference step in seconds, and the step that learning assumes for a plant that states none.
 STANDARD_DT = 0.05
 #: A reference step is at most this share of the discount's horizon.
-HORIZON_SHARE = 1 / 40
+HORIZON_SHARE = 1 / 100
 #: The default horizon in seconds, and the fewest and the most steps that it may span.
 HORIZON, HORIZON_STEPS = 2.0, (100, 300)
-#: The most decisions in the rollout of a collocation point.
-MOST_DECISIONS = 3
+#: The steps of a TD target. A reference step of more steps than this is learned as one decision.
+TD_STEPS = 3
 #: While no reward has told one state from another, the default warm-up comes back, at most until this step.
 LONGEST_SEARCH = 50_000
 
@@ -31,14 +31,20 @@ TERMS = {
     "likelihood": "estimator",
     "prediction": "estimator",
     "termination": "estimator",
+    "forecast": "estimator",
     "state_lipschitz": "estimator",
     "improvement": "actor",
+    "imitation": "actor",
     "generator": "actor",
     "score": "actor",
     "action_lipschitz": "actor",
     "range": "actor",
     "temperature": "actor",
 }
+DEFAULT_TERMS = dict.fromkeys(("td", "collocation", "likelihood", "termination", "improvement", "temperature"), 1.0)
+DEFAULT_TERMS |= {"prediction": 10.0, "forecast": 10.0, "imitation": 10.0}
+#: A tracking APG reads a history that the ESE cannot imagine. Its moves are clipped, and only `range` has a slope out there.
+TRACKING_TERMS = {"collocation": 0.0, "range": 0.3}
 
 type Check = Callable[[str, Any], Any]
 
@@ -65,18 +71,6 @@ class Declaration(NamedTuple):
     changes: Literal["always", "on load", "never"] = "always"
 
 
-class Frozen(dict[str, Any]):
-    """A dict that refuses changes in place, which would bypass the checks."""
-
-    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
-        raise TypeError("An option cannot be changed in place. Assign a new value, as in model.terms = {'td': 1}.")
-
-    __setitem__ = __delitem__ = __ior__ = update = setdefault = pop = popitem = clear = _refuse
-
-    def __reduce__(self) -> tuple[type, tuple[dict[str, Any]]]:
-        return Frozen, (dict(self),)
-
-
 def initial_temperature(ent_coef: str | float) -> float:
     """α at the start, from "auto", "auto_0.1" or a number."""
     start = INITIAL_TEMPERATURE if ent_coef == "auto" else str(ent_coef).removeprefix("auto_")
@@ -94,7 +88,7 @@ def reference_step(dt: float, gamma: float) -> float:
     A fixed unit alone would freeze the action of a 1 kHz plant whose horizon is a tenth of a second.
     Both limits are times, so the result is the same at any rate that keeps the horizon.
     """
-    return max(dt, min(STANDARD_DT, HORIZON_SHARE * (dt / (1 - gamma) if gamma < 1 else math.inf)))
+    return max(dt, min(STANDARD_DT, dt * round(HORIZON_SHARE / (1 - gamma), 9) if gamma < 1 else math.inf))
 
 
 def _option(check: Check, default: object, help: str, **rest: Any) -> Any:
@@ -148,28 +142,52 @@ class Options:
     delay: int = _option(
         partial(whole, high=LONGEST_DELAY), 0, "The plant's own delay in steps, which IRL compensates.", changes="on load"
     )
+    observer: bool = _option(
+        flag, False, "The observation is not the state: it is noisy, partial or of varying age.", changes="never"
+    )
+    real_time: bool = _option(flag, False, "The plant sets the pace, and updates run in a second process.")
 
     # What is wanted.
+    track: Mapping[int | str, int | str] | None = _option(
+        pairs, None, "`{measured: set point}`, as indices or keys of the observation: follow with no offset.", changes="never"
+    )
+    constraints: Bounds | Mapping[str, Bounds] | None = _option(
+        box, None, "A `Box` on the observation, with infinities where free: stay inside.", changes="on load"
+    )
     gamma: float = _option(
         _share,
         lambda o: 1 - 1 / min(max(HORIZON / o.dt, HORIZON_STEPS[0]), HORIZON_STEPS[1]),
         "The discount for one step.",
-        schedule=GrowingHorizon(0.99),
+        schedule=GrowingHorizon(0.975),
     )
     reference_dt: float = _option(
         positive,
-        lambda o: reference_step(o.dt, o.gamma if "gamma" in o.given else 0.99),
+        lambda o: o.dt if o.track else reference_step(o.dt, o.gamma if "gamma" in o.given else 0.99),
         "The unit of time, in seconds.",
         changes="never",
     )
-    smoothness: float = _option(number, 3.0, "The cost of moving the action; 0 is none.", schedule=AffordableGrowth(0.5))
+    smoothness: str | float = _option(
+        lambda name, value: value if value == "auto" else number(name, value),
+        "auto",
+        "The cost of moving the action; 0 is none.",
+    )
 
     # Exploration.
-    learning_starts: int = _option(whole, lambda o: round(100 * _joints(o) / o.h), "Steps of warm-up, once in a model's life.")
+    guide: Callable[[Any], Any] | None = _option(
+        function, None, "An existing controller, from observation to action: start from it, and fall back on it."
+    )
+    # A fence can only hold once the ESE has begun to learn.
+    learning_starts: int = _option(
+        whole,
+        lambda o: round((20 if o.constraints else 100) * _joints(o) / o.h),
+        "Steps of warm-up, once in a model's life.",
+    )
     warmup_correlation: float = _option(
         _share, lambda o: 0.9 ** _joints(o), "The warm-up's correlation over one reference step."
     )
-    warmup_std: float = _option(number, lambda o: _joints(o) ** -0.5, "The warm-up's spread, before tanh.")
+    warmup_std: float = _option(
+        number, lambda o: (0.3 if o.constraints else 1) * _joints(o) ** -0.5, "The warm-up's spread, before tanh."
+    )
     # Under a rate limit the noise drives the action's rate, which is one lag already. At 1 no noise would pass.
     noise_correlation: float = _option(
         partial(number, high=0.99),
@@ -180,16 +198,16 @@ class Options:
     # One action can be precise; a body with many joints needs more noise in each to find a gait.
     target_entropy: float = _option(
         partial(number, low=-math.inf),
-        lambda o: -0.75 - 0.25 * o.task.n_actions,
+        lambda o: -0.5 - 0.25 * o.task.n_actions,
         "The entropy of the increment over one reference step.",
     )
 
     # Updates.
     learning_rate: float | Callable[[float], float] = _option(
         lambda name, value: value if callable(value) else number(name, value),
-        1e-3,
+        1.5e-3,
         "A number, or a schedule as in SAC.",
-        schedule=HeadStart(6),
+        schedule=HeadStart(4),
     )
     train_freq: tuple[int, str] = _option(_train_freq, 1, "The length of a rollout, as in SAC.")
     gradient_steps: int = _option(partial(whole, low=-1), -1, "From 0 up: updates after each rollout, as in SAC.")
@@ -197,12 +215,15 @@ class Options:
         number, 1.0, "Updates for each transition, while `gradient_steps` is −1.", schedule=HeadStart(3)
     )
     policy_delay: int = _option(_count, 3, "Critic updates for each update of the APG and the ESE.", schedule=HeadStart(0.5))
-    batch_size: int = _option(_count, 96, "Replayed transitions in an update.")
+    batch_size: int = _option(_count, 128, "Replayed transitions in an update.")
     buffer_size: int = _option(_count, 1_000_000, "Transitions that the replay buffer holds.", changes="on load")
     n_steps: int = _option(
-        partial(whole, low=1, high=1_000), lambda o: min(steps_in_reference(o.h), 20), "The length of TD targets."
+        partial(whole, low=1, high=1_000),
+        lambda o: min(max(steps_in_reference(o.h), TD_STEPS), 20),
+        "The length of TD targets.",
+        schedule=HeadStart(0),
     )
-    tau: float = _option(_share, 0.02, "How fast the target critic follows.", schedule=HeadStart(5))
+    tau: float = _option(_share, 0.01, "How fast the target critic follows.", schedule=HeadStart(10))
     target_update_interval: int | str = _option(
         lambda name, value: value if value == "rollout" else _count(name, value),
         1,
@@ -210,11 +231,11 @@ class Options:
     )
     pessimism: float = _option(_share, 1.0, "Targets use the critics' mean at 0 and their minimum at 1.")
     collocation_ratio: float = _option(
-        partial(positive, high=100), 0.25, "Collocation points for each replayed transition.", schedule=HeadStart(6)
+        partial(positive, high=100), 0.5, "Collocation points for each replayed transition.", schedule=HeadStart(3)
     )
     terms: Mapping[str, float] = _option(
         _terms,
-        {"td": 1, "collocation": 1, "likelihood": 1, "prediction": 50, "termination": 1, "improvement": 1, "temperature": 1},
+        lambda o: DEFAULT_TERMS | (TRACKING_TERMS if o.track else {}),
         "Weights of the loss terms, merged into the preset's.",
     )
 
@@ -237,10 +258,6 @@ class Options:
         changes="on load",
     )
 
-    def searches(self, experience: int) -> bool:
-        """Whether the warm-up may come back. A length that the user gives is kept to."""
-        return self.preset == "default" and "learning_starts" not in self.given and experience < LONGEST_SEARCH
-
     @property
     def h(self) -> float:
         """The plant's step in reference steps."""
@@ -254,12 +271,17 @@ class Options:
         reference step. The APG is an SDE, so what it learns over that time also serves at the plant's own rate.
         """
         steps = min(self.n_steps, steps_in_reference(self.h))
-        return steps if steps > MOST_DECISIONS else 1
+        return steps if steps > TD_STEPS else 1
+
+    def searches(self, experience: int) -> bool:
+        """Whether the warm-up may come back. A length that the user gives is kept to."""
+        free = self.preset == "default" and "learning_starts" not in self.given and not (self.constraints or self.track)
+        return free and experience < LONGEST_SEARCH
 
     @property
-    def n_decisions(self) -> int:
-        """How many decisions a TD target spans."""
-        return self.n_steps // self.stride
+    def recalls(self) -> bool:
+        """Whether the state that the networks read depends on earlier steps."""
+        return self.observer or bool(self.track)
 
     @property
     def span(self) -> float:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from sb3_irl.config.options import reference_step
+from sb3_irl.config.options import STANDARD_DT
 
 PAPER: dict[str, Any] = {
     "gamma": lambda options: 0.6**options.dt,
-    "reference_dt": lambda options: reference_step(options.dt, options.gamma),
+    "reference_dt": lambda options: max(options.dt, STANDARD_DT),
     "learning_rate": 3e-3,
     "tau": 1.0,
     "target_update_interval": "rollout",
@@ -15,6 +15,8 @@ PAPER: dict[str, Any] = {
     "policy_delay": 1,
     "collocation_ratio": 0.25,
     "n_steps": 1,
+    "batch_size": 96,
+    "target_entropy": lambda options: -0.75 - 0.25 * options.task.n_actions,
     "smoothness": 0.5,
     "warmup_std": 1.0,
     "noise_correlation": 0.0,
@@ -31,6 +33,7 @@ PAPER: dict[str, Any] = {
         "generator": 1,
         "action_lipschitz": 0.01,
         "range": 1,
+        "imitation": 10,
         "temperature": 1,
     },
 }
@@ -38,6 +41,24 @@ PRESETS = {"default": {}, "paper": PAPER}
 
 #: Each preset's `policy_kwargs`. An activation is named as in `torch.nn`.
 NETWORKS: dict[str, dict[str, Any]] = {
-    "default": {"net_arch": [128, 128], "activation_fn": "SiLU", "layer_norm": True, "n_critics": 2},
-    "paper": {"net_arch": [64, 64], "activation_fn": "Sigmoid", "layer_norm": False, "n_critics": 1},
+    "default": {
+        "net_arch": [128, 128],
+        "adaptive": True,
+        "activation_fn": "GELU",
+        "n_critics": 1,
+        "n_bins": 51,
+        "layer_norm": False,
+        "batch_norm": True,
+    },
+    "paper": {
+        "net_arch": [64, 64],
+        "adaptive": False,
+        "activation_fn": "Sigmoid",
+        "n_critics": 1,
+        "n_bins": 0,
+        "layer_norm": False,
+        "batch_norm": False,
+    },
 }
+#: With at most this many observations and actions together, the default APG and ESE are narrower. They are what ships.
+SMALL_TASK, SMALL_NET_ARCH = 8, {"pi": [64, 64], "qf": [128, 128], "ese": [64, 64]}

@@ -3,63 +3,47 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
-#: The defaults that grow do so between these numbers of steps.
-GROWTH = 10_000, 50_000
-#: The default rate cost stops growing when it takes this share of a typical reward from the critic's targets.
-RATE_BUDGET = 0.3
-
-
-class Progress(NamedTuple):
-    """How far a model has come."""
-
-    experience: int
-    #: 1 at the start of a model's life, and toward 0 as experience grows.
-    scarcity: float
-    #: The rate cost that recent moves would incur at a weight of 1, in typical rewards.
-    activity: float
+#: The default horizon grows by one step for so many steps of experience.
+STEPS_A_STEP = 200
+#: Deference to a lesson has halved after this many reference steps on the plant, and ends when this much is left.
+LESSON_STEPS, FORGOTTEN = 500, 0.003
 
 
 @dataclass(frozen=True)
 class HeadStart:
-    """Begins at `start` times the final value."""
+    """Begins at `start` times the final value, and approaches it as `scarcity` falls from 1 to 0."""
 
     start: float
 
-    def at(self, final: float, progress: Progress) -> float:
-        return final * (1 + (self.start - 1) * progress.scarcity)
-
-
-@dataclass(frozen=True)
-class Growth:
-    """Begins at `start`."""
-
-    start: float
-
-    def at(self, final: float, progress: Progress) -> float:
-        return float(np.interp(progress.experience, GROWTH, (self.start, final)))
+    def at(self, final: float, experience: int, scarcity: float) -> float:
+        return final * (1 + (self.start - 1) * scarcity)
 
 
 @dataclass(frozen=True)
 class GrowingHorizon:
-    """A discount that begins at `start`. A long horizon from the first step teaches a body to stand still."""
+    """A discount that begins at `start`. A long horizon too early is slow to learn, and teaches to stand still."""
 
     start: float
 
-    def at(self, final: float, progress: Progress) -> float:
-        return final if final == self.start else 1 - 1 / Growth(1 / (1 - self.start)).at(1 / (1 - final), progress)
+    def at(self, final: float, experience: int, scarcity: float) -> float:
+        return min(max(1 - STEPS_A_STEP / max(experience, 1), self.start), final)
 
 
-@dataclass(frozen=True)
-class AffordableGrowth:
-    """A rate cost that grows only as far as the task can afford. Past that, a fast gait is given up for standing still."""
+class Lesson(NamedTuple):
+    """That a model has been shown how to act, by logs or by a guide.
 
-    start: float
+    :param experience: when its own experience began
+    :param careful: whether what it was shown seldom fails, so that it must not explore as if there were nothing to lose
+    """
 
-    def at(self, final: float, progress: Progress) -> float:
-        return min(Growth(self.start).at(final, progress), max(self.start, RATE_BUDGET / max(progress.activity, 1e-12)))
+    experience: int
+    careful: bool
+
+    def deference(self, experience: int, h: float) -> float:
+        """How closely the APG keeps to the actions in its data: 1 at first, then falling to 0."""
+        share = 1 / (1 + (max(experience - self.experience, 0) * h / LESSON_STEPS) ** 2)
+        return share if share > FORGOTTEN else 0.0
 
 
-type Schedule = HeadStart | Growth | GrowingHorizon | AffordableGrowth
-KINDS = {kind.__name__: kind for kind in (HeadStart, Growth, GrowingHorizon, AffordableGrowth)}
+type Schedule = HeadStart | GrowingHorizon
+KINDS = {kind.__name__: kind for kind in (HeadStart, GrowingHorizon)}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from sb3_irl.core.mlp import MLP, Architecture
+from sb3_irl.core.mlp import Architecture, make_mlp
 from sb3_irl.core.sde import HALF_LOG_TAU, Diffusion
 
 #: Actions are pulled this far inside the bounds before atanh, so that they can always come back.
@@ -63,16 +63,16 @@ class ActionGenerator(nn.Module):
         super().__init__()
         self.n_actions = n_actions
         self.sections = [n_actions] * self.n_drifts + [Diffusion.n_outputs(n_actions, full)]
-        self.net = MLP(n_states + n_actions, sum(self.sections), architecture)
+        self.net = make_mlp(n_states + n_actions, sum(self.sections), architecture)
 
     @override
     def forward(self, *args: object, **kwargs: object) -> NoReturn:
         """Stable-Baselines3's export recipes call this with an observation alone."""
         raise TypeError(NOT_A_FUNCTION)
 
-    def increment(self, state: Tensor, action: Tensor, h: float) -> Increment:
-        """The law of the action that follows `action` after a time h."""
-        drifts, diffusion = self._read(state, action)
+    def increment(self, state: Tensor, action: Tensor, h: float, fit: bool = False) -> Increment:
+        """The law of the action that follows `action` after a time h; with `fit`, as a loss needs it."""
+        drifts, diffusion = self._read(state, action, fit)
         return self._increment(drifts, diffusion, action, h)
 
     def step(self, state: Tensor, action: Tensor, h: float) -> Tensor:
@@ -89,8 +89,9 @@ class ActionGenerator(nn.Module):
         drift = _kappa(pull) * (goal - action.atanh()) - action * sigma.square().sum(2)
         return slope * drift, slope[..., None] * sigma
 
-    def _read(self, state: Tensor, action: Tensor) -> tuple[list[Tensor], Diffusion]:
-        *drifts, outputs = self.net.forward(torch.cat([state, action], 1)).split_with_sizes(self.sections, 1)
+    def _read(self, state: Tensor, action: Tensor, fit: bool = False) -> tuple[list[Tensor], Diffusion]:
+        net = self.net.fit if fit else self.net.forward
+        *drifts, outputs = net(torch.cat([state, action], 1)).split_with_sizes(self.sections, 1)
         return drifts, Diffusion.from_outputs(outputs, self.n_actions, *LOG_SIGMA)
 
     def _increment(self, drifts: list[Tensor], diffusion: Diffusion, action: Tensor, h: float) -> Increment:
@@ -124,11 +125,17 @@ class LimitedGenerator(ActionGenerator):
     @override
     def _increment(self, drifts: list[Tensor], diffusion: Diffusion, action: Tensor, h: float) -> Increment:
         reach = self.reach * (h / self.h) if h > self.h else self.reach
-        low, high = (action - reach).clamp(min=-1), (action + reach).clamp(max=1)
+        middle, radius = reachable(action, reach)
         if h < self.h:  # a shorter step covers its share of the trained one
-            low, high = action.lerp(low, h / self.h), action.lerp(high, h / self.h)
-        middle = low.lerp(high, 0.5)
-        return Increment(drifts[0], diffusion, 1.0, interval=(middle, high - middle))
+            middle, radius = action.lerp(middle, h / self.h), radius * (h / self.h)
+        return Increment(drifts[0], diffusion, 1.0, interval=(middle, radius))
+
+
+def reachable(action: Tensor, reach: Tensor) -> tuple[Tensor, Tensor]:
+    """The middle and the radius of the actions that are within the bounds, and within `reach` of `action`."""
+    low, high = (action - reach).clamp(min=-1), (action + reach).clamp(max=1)
+    middle = low.lerp(high, 0.5)
+    return middle, high - middle
 
 
 def revert(action: Tensor, goal: Tensor, decay: Tensor | float) -> Tensor:
@@ -149,6 +156,11 @@ def rate_cost(increment: Increment, action: Tensor, h: float) -> Tensor:
 def improvement_loss(value: Tensor, cost: Tensor) -> Tensor:
     """c − Q(s', a') for a reparameterised a': eq. 67 over one finite step. (B,)."""
     return cost - value
+
+
+def imitation_loss(action: Tensor, shown: Tensor) -> Tensor:
+    """|a' − a|² to the action that was taken in the same state. (B,)."""
+    return (action - shown).square().sum(1)
 
 
 def temperature_loss(log_temperature: Tensor, log_density: Tensor, target_entropy: float) -> Tensor:

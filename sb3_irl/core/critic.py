@@ -1,16 +1,26 @@
-"""The value estimator (VE): Q(s, a), and the targets that it is regressed on."""
+"""The value estimator (VE): Q(s, a), and how it is regressed on a target."""
+
+import math
+from typing import override
 
 import torch
 from torch import Tensor, nn
 
-from sb3_irl.core.mlp import MLP, Architecture
+from sb3_irl.core.mlp import MLP, Architecture, make_mlp
 
 #: Values span tens of typical rewards; this gain lets weights of ordinary size reach them early.
 GAIN = 20.0
+#: Bins reach this many typical rewards for each step of the horizon, and are evenly spaced within `FINE` of zero.
+REACH, FINE = 10.0, 0.3
+#: A target is spread over its neighbours with a deviation of this many bins.
+BLUR = 1.5
 
 
 class ValueEstimator(nn.Module):
-    """An ensemble of Q networks."""
+    """An ensemble of Q networks that each give one number, and learn by squared error."""
+
+    #: Whether values are counted from that of the mean reward, in units of the rewards' spread.
+    centred = False
 
     def __init__(self, n_states: int, n_actions: int, architecture: Architecture, members: int = 2) -> None:
         super().__init__()
@@ -20,17 +30,79 @@ class ValueEstimator(nn.Module):
         """(members, B)."""
         return self.net.forward(torch.cat([state, action], 1)).squeeze(2) * GAIN
 
+    def fit(self, state: Tensor, action: Tensor) -> Tensor:
+        """What `loss` compares with a target, (members, B, ...)."""
+        return self.forward(state, action)
+
+    def label(self, target: Tensor) -> Tensor:
+        """A value (B,) in the form that `loss` takes."""
+        return target
+
+    def loss(self, outputs: Tensor, label: Tensor) -> Tensor:
+        """Averaged over the ensemble. (B,)."""
+        return (outputs - label).square().mean(0)
+
+    def set_horizon(self, horizon: float) -> None:
+        """Say over how many reference steps a value adds rewards up."""
+
+
+class CategoricalEstimator(ValueEstimator):
+    """Q networks that each give a distribution over bins, and learn by cross-entropy.
+
+    No target can pull harder than any other, so a rare penalty does not drown small differences. The bins are evenly
+    spaced in asinh(Q), which makes them fine near the mean value and lets them reach far from it. The mean is taken in
+    asinh(Q) too: in Q, the least chance on a far bin would outweigh the difference between two actions.
+    """
+
+    centred = True
+    horizon: Tensor
+    places: Tensor
+    edges: Tensor
+
+    def __init__(self, n_states: int, n_actions: int, architecture: Architecture, members: int, n_bins: int) -> None:
+        nn.Module.__init__(self)
+        self.nets = nn.ModuleList(make_mlp(n_states + n_actions, n_bins, architecture) for _ in range(members))
+        places = torch.linspace(-1, 1, n_bins) * math.asinh(REACH / FINE)
+        spacing = (places[1] - places[0]).item()
+        self.blur = BLUR * spacing
+        edges = torch.cat([places[:1] - math.inf, places[1:] - spacing / 2, places[:1] + math.inf])
+        self.register_buffer("places", places, persistent=False)
+        self.register_buffer("edges", edges, persistent=False)
+        self.register_buffer("horizon", torch.ones(()))
+        for net in self.nets:  # a flat start would give the outermost bins far too much say
+            net.get_parameter(f"bias{len(architecture.hidden)}").data.sub_(2 * places.abs())
+
+    @override
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:
+        point = torch.cat([state, action], 1)
+        return torch.stack([net.forward(point).softmax(1) @ self.places for net in self.nets]).sinh() * (FINE * self.horizon)
+
+    @override
+    def fit(self, state: Tensor, action: Tensor) -> Tensor:
+        point = torch.cat([state, action], 1)
+        outputs = [net.fit(point).log_softmax(1) for net in self.nets]  # type: ignore[operator]
+        return outputs[0][None] if len(outputs) == 1 else torch.stack(outputs)
+
+    @override
+    def label(self, target: Tensor) -> Tensor:
+        """Each bin's chance, (B, bins), which `forward` reads as `target`."""
+        place = ((target / self.horizon).clamp(-REACH, REACH) / FINE).asinh()
+        return ((self.edges - place[:, None]) / (self.blur * 2**0.5)).erf().diff(dim=1) / 2
+
+    @override
+    def loss(self, outputs: Tensor, label: Tensor) -> Tensor:
+        return (outputs * label).sum((0, 2)) / -len(outputs)
+
+    @override
+    def set_horizon(self, horizon: float) -> None:
+        self.horizon.fill_(horizon)
+
 
 def combine(values: Tensor, pessimism: float) -> Tensor:
     """From the ensemble's mean at pessimism 0 to its minimum at 1. (members, B) to (B,)."""
-    return values.mean(0).lerp(values.amin(0), pessimism)
+    return values[0] if len(values) == 1 else values.mean(0).lerp(values.amin(0), pessimism)
 
 
 def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
     """R + γ·Q(y') (eq. 41). On a step of the ESE it is eq. 38 with AQ as a difference quotient. (B,)."""
     return torch.addcmul(reward, discount, next_value)
-
-
-def regression_loss(values: Tensor, target: Tensor) -> Tensor:
-    """(Q − target)², averaged over the ensemble. (members, B) and (B,) to (B,)."""
-    return (values - target).square().mean(0)

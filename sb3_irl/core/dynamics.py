@@ -37,7 +37,8 @@ class StateEstimator(nn.Module):
 
     def __init__(self, n_states: int, n_actions: int, architecture: Architecture, h: float, full: bool = False) -> None:
         super().__init__()
-        self.n_states, self.h = n_states, h
+        #: A state starts with the coordinates that are read. Only an observer has others.
+        self.n_states, self.n_readings, self.h = n_states, n_states, h
         self.sections = [n_states + 1, Diffusion.n_outputs(n_states + 1, full), 1]
         self.net = MLP(n_states + n_actions, sum(self.sections), architecture)
         self.changes = Moments(n_states + 1)
@@ -47,8 +48,25 @@ class StateEstimator(nn.Module):
         self.register_buffer("ends", torch.zeros(()))
 
     def forward(self, state: Tensor, action: Tensor) -> Estimate:
-        drift, outputs, logit = self.net.forward(torch.cat([state, action], 1)).split_with_sizes(self.sections, 1)
-        return Estimate(drift, Diffusion.from_outputs(outputs, self.n_states + 1, *LOG_G), logit[:, 0])
+        point = torch.cat([state, action], 1)
+        drift, outputs, logit = self.net.forward(point).split_with_sizes(self.sections, 1)
+        return Estimate(self._drift(point, drift), Diffusion.from_outputs(outputs, self.n_states + 1, *LOG_G), logit[:, 0])
+
+    def drift(self, state: Tensor, action: Tensor, reward: bool = False) -> Tensor:
+        """The state's drift alone, or with the reward's."""
+        point = torch.cat([state, action], 1)
+        return self._drift(point, self.net.forward(point).narrow(1, 0, self.n_states + reward))
+
+    def _drift(self, point: Tensor, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def start(self, reading: Tensor) -> Tensor:
+        """The state that a first reading stands for."""
+        return reading
+
+    def correct(self, state: Tensor, reading: Tensor, last: Tensor, trust: Tensor, elapsed: Tensor) -> Tensor:
+        """The state after a reading, from its forecast over `elapsed` training steps since the `last` one."""
+        return reading
 
     def standardise(self, change: Tensor) -> Tensor:
         """A change of the state, and a reward, as `forward` predicts them."""
@@ -66,13 +84,16 @@ class StateEstimator(nn.Module):
         state = torch.addcmul(state, change[:, :-1], self.changes.scale[:-1])
         return state.clamp(-STATE_LIMIT, STATE_LIMIT), change[:, -1]
 
-    def roll(self, state: Tensor, actions: list[Tensor], h: float) -> Tensor:
-        """Follow the drift through `actions`, holding each for a time h, in steps no longer than the trained one."""
+    def roll(self, state: Tensor, actions: list[Tensor], h: float, scale: Tensor | None = None) -> Tensor:
+        """Follow the drift through `actions`, holding each for a time h, in steps no longer than the trained one.
+
+        :param scale: the size of a typical change, in place of the trained one
+        """
         parts = int(h / self.h - 1e-6) + 1
-        share, scale, net, n = h / self.h / parts, self.changes.scale[:-1], self.net.forward, self.n_states
+        share, scale = h / self.h / parts, self.changes.scale[:-1] if scale is None else scale
         for action in actions:
             for _ in range(parts):
-                state = torch.addcmul(state, net(torch.cat([state, action], 1)).narrow(1, 0, n), scale, value=share)
+                state = torch.addcmul(state, self.drift(state, action), scale, value=share)
         return state.clamp(-STATE_LIMIT, STATE_LIMIT)
 
     def forecast(self, state: Tensor, actions: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -105,18 +126,18 @@ class StateEstimator(nn.Module):
         self.persistence.lerp_(correlation.clamp(0, 1), 0.5)
 
 
-def _half_square(error: Tensor) -> Tensor:
+def half_square(error: Tensor) -> Tensor:
     return huber_loss(error, torch.zeros_like(error), reduction="none", delta=OUTLIER)
 
 
 def likelihood_loss(estimate: Estimate, change: Tensor) -> Tensor:
     """|g⁻¹(Δs − f·dt)|²/(2dt) + ln det g (eq. 48-51, with the data kept in), for each coordinate. (B,)."""
-    return (_half_square(estimate.diffusion.whiten(change - estimate.drift)) + estimate.diffusion.log_scale).mean(1)
+    return (half_square(estimate.diffusion.whiten(change - estimate.drift)) + estimate.diffusion.log_scale).mean(1)
 
 
 def prediction_loss(estimate: Estimate, change: Tensor) -> Tensor:
     """|Δs − f·dt|² (the second eq. 48, without g), for each coordinate. (B,)."""
-    return 2 * _half_square(change - estimate.drift).mean(1)
+    return 2 * half_square(change - estimate.drift).mean(1)
 
 
 def termination_loss(estimate: Estimate, terminated: Tensor) -> Tensor:

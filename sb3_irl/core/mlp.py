@@ -1,17 +1,23 @@
-"""The feed-forward network under all three estimators."""
+"""The feed-forward networks under all three estimators, and their slow copies."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, override
 
 import torch
 from torch import Tensor, nn
+
+#: Of batch normalisation: how fast the running statistics follow, and what is added to a variance.
+MOMENTUM, EPSILON = 0.1, 1e-4
 
 
 class Architecture(NamedTuple):
     hidden: Sequence[int]
     activation: Callable[[], nn.Module] = nn.SiLU
     layer_norm: bool = False
+    batch_norm: bool = False
 
 
 class MLP(nn.Module):
@@ -51,3 +57,92 @@ class MLP(nn.Module):
             else:
                 x = torch.baddbmm(bias, x.expand(*self.stack, -1, -1), weight)
         return x
+
+    def fit(self, x: Tensor) -> Tensor:
+        """The outputs that a loss is computed from."""
+        return self.forward(x)
+
+    def plain_weights(self) -> list[Tensor]:
+        """The weights with which an `MLP` computes what this network does."""
+        return list(self.parameters())
+
+
+class NormalizedMLP(MLP):
+    """Learns under batch normalisation, with each hidden unit's weights kept at length 1.
+
+    That keeps the loss well conditioned, and the learning rate's effect steady however long training lasts.
+    Only `fit` looks at the batch. `forward` uses running statistics, which fold into the weights of a plain `MLP`.
+    """
+
+    def __init__(self, inputs: int, outputs: int, architecture: Architecture) -> None:
+        super().__init__(inputs, outputs, architecture)
+        for index, width in enumerate(self.hidden):
+            self.register_parameter(f"gain{index}", nn.Parameter(torch.ones(width)))
+            self.register_buffer(f"mean{index}", torch.zeros(width))
+            self.register_buffer(f"variance{index}", torch.ones(width))
+        self.project()
+
+    def _layers(self) -> tuple[Iterator[tuple[Tensor, ...]], list[Tensor]]:
+        """Each hidden layer's weight, bias, gain, mean and variance; and the last layer's weight and bias."""
+        own: list[Any] = list(self._parameters.values())
+        statistics: list[Any] = list(self._buffers.values())
+        end = 2 * len(self.hidden)
+        return zip(own[:end:2], own[1:end:2], own[end + 2 :], statistics[::2], statistics[1::2], strict=True), own[
+            end : end + 2
+        ]
+
+    @override
+    def forward(self, x: Tensor, learning: bool = False) -> Tensor:
+        hidden, (last_weight, last_bias) = self._layers()
+        for weight, bias, gain, mean, variance in hidden:
+            x = torch.batch_norm(x @ weight, gain, bias[0], mean, variance, learning, MOMENTUM, EPSILON, False)
+            x = self.activation.forward(x)
+        return torch.addmm(last_bias, x, last_weight)
+
+    @override
+    def fit(self, x: Tensor) -> Tensor:
+        return self.forward(x, learning=len(x) > 1)
+
+    @override
+    def plain_weights(self) -> list[Tensor]:
+        hidden, last = self._layers()
+        weights = []
+        for weight, bias, gain, mean, variance in hidden:
+            factor = gain * (variance + EPSILON).rsqrt()
+            weights += [weight * factor, bias - mean * factor]
+        return weights + last
+
+    @torch.no_grad()
+    def project(self) -> None:
+        for weight, *_ in self._layers()[0]:
+            weight.mul_(weight.square().sum(0).rsqrt())
+
+
+def make_mlp(inputs: int, outputs: int, architecture: Architecture) -> MLP:
+    return (NormalizedMLP if architecture.batch_norm else MLP)(inputs, outputs, architecture)
+
+
+@torch.no_grad()
+def slow_copy[Network: nn.Module](network: Network) -> Network:
+    """A copy that no loss moves, with plain layers."""
+    plain: dict[int, Any] = {}
+    for net in network.modules():
+        if isinstance(net, NormalizedMLP):
+            weights = net.plain_weights()
+            plain[id(net)] = MLP(
+                len(weights[0]), weights[-1].shape[1], Architecture(net.hidden, partial(deepcopy, net.activation))
+            )
+            torch._foreach_copy_(plain[id(net)].plain_weights(), weights)
+    return deepcopy(network, plain).requires_grad_(False).eval()
+
+
+@torch.no_grad()
+def follow(copy: nn.Module, network: nn.Module, rate: float) -> None:
+    """Move a slow copy toward its network."""
+    torch._foreach_lerp_(list(copy.parameters()), _plain_weights(network), rate)  # type: ignore[arg-type]
+
+
+def _plain_weights(module: nn.Module) -> list[Tensor]:
+    if isinstance(module, MLP):
+        return module.plain_weights()
+    return [*module.parameters(recurse=False), *(each for child in module.children() for each in _plain_weights(child))]

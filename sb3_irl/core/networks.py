@@ -1,7 +1,6 @@
 """The container of everything that is learned, and the batch that it learns from."""
 
 import math
-from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,11 @@ from sb3_irl.core.actor import ActionGenerator, Increment, rate_cost
 from sb3_irl.core.critic import ValueEstimator
 from sb3_irl.core.dynamics import StateEstimator
 from sb3_irl.core.keepsakes import Keepsakes
+from sb3_irl.core.mlp import slow_copy
+
+#: The default rate cost is α times this for each squared move. It is what the entropy's weight charges for leaving
+#: a Brownian motion whose variance over a reference step is the inverse of twice this.
+STIFFNESS = 5.0
 
 
 class Batch(NamedTuple):
@@ -35,21 +39,25 @@ class Batch(NamedTuple):
     weight: Tensor
     model_weight: Tensor
 
-    def change(self) -> Tensor:
-        """What the ESE predicts: the state's change, then the reward."""
-        return torch.cat([self.next_state - self.state.detach(), self.reward[:, None]], 1)
+    def change(self, n_states: int) -> Tensor:
+        """What the ESE predicts: the change of its own coordinates, which come first, and then the reward."""
+        return torch.cat([(self.next_state - self.state.detach())[:, :n_states], self.reward[:, None]], 1)
 
 
 class Ledger(NamedTuple):
     """How rewards become values: Q = gain·(return − baseline).
 
-    :param shift: 0, unless the rewards have an offset
+    :param shift: the mean reward, or 0
     :param horizon: the expected life in steps, under the discount
     """
 
     gain: float
     shift: float
     horizon: float
+    #: No value is higher than that of the best reward seen, earned for ever.
+    ceiling: float = math.inf
+    #: The size of a typical reward, in the task's units.
+    typical: float = 1.0
 
     @property
     def baseline(self) -> float:
@@ -80,21 +88,37 @@ class Networks(nn.Module):
     def __init__(self, actor: ActionGenerator, estimator: StateEstimator, critic: ValueEstimator) -> None:
         super().__init__()
         self.actor, self.estimator, self.critic = actor, estimator, critic
-        self.actor_average = deepcopy(actor).requires_grad_(False).eval()
-        self.critic_target = deepcopy(critic).requires_grad_(False).eval()
+        self.actor_average = slow_copy(actor)
+        self.critic_target = slow_copy(critic)
         self.log_temperature = nn.Parameter(torch.zeros(()))
-        self.keepsakes = Keepsakes(estimator.n_states, actor.n_actions)
+        self.keepsakes = Keepsakes(estimator.n_readings, actor.n_actions)
 
     def set_temperature(self, value: float) -> None:
         self.log_temperature.data.fill_(math.log(max(value, 1e-30)))
 
+    def rate_weight(self, options: Options) -> Tensor | float:
+        """λ, which by default shares the entropy's weight and so needs no unit of reward."""
+        if isinstance(options.smoothness, str):
+            return self.log_temperature.detach().exp() * (STIFFNESS * options.task.n_actions)
+        return options.smoothness
+
     def draw(
-        self, options: Options, increment: Increment, action: Tensor, share: Tensor | float = 1.0
+        self, options: Options, increment: Increment, action: Tensor, rate_weight: Tensor | float | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The action that follows `action`, its cost c = α·h·ln π + share·λ·mean(Δa²)/h, and ln π."""
+        """The action that follows `action`, its cost c = α·h·ln π + λ·mean(Δa²)/h, and ln π.
+
+        Unless λ is passed, it is the one that Q is charged. The default is not: standing still would then have a value
+        of its own, and an agent that has yet to find a reward would settle for it.
+        """
         following, log_density = increment.draw(torch.randn_like(action))
         cost = log_density * (self.log_temperature.detach().exp() * options.span)
-        return following, cost + rate_cost(increment, action, options.span) * (share * options.smoothness), log_density
+        if rate_weight is None and not isinstance(options.smoothness, str):
+            rate_weight = options.smoothness
+        return (
+            following,
+            cost if rate_weight is None else cost + rate_cost(increment, action, options.span) * rate_weight,
+            log_density,
+        )
 
     def value(self, state: Tensor, action: Tensor) -> Tensor:
         """What the APG climbs: the target critic, whose averaged weights give a far steadier slope. (B,)."""

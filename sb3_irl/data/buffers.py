@@ -11,8 +11,13 @@ from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_irl.config.options import Options
-from sb3_irl.data.replay import is_sequential, take
+from sb3_irl.data.replay import is_sequential
 from sb3_irl.paper.replay import BernoulliReplayBuffer
+from sb3_irl.units.sensor import take
+
+ARRAYS = "observations", "next_observations", "actions", "rewards", "dones", "timeouts"
+#: Some rows of each array, their places, and the buffer's `pos` and `full`.
+type Rows = tuple[list[Any], np.ndarray, int, bool]
 
 
 def make(
@@ -36,6 +41,11 @@ def make(
     if issubclass(kind, HerReplayBuffer):
         arguments = {**arguments, "env": env}  # needed only to sample, so a model loads without one
     return kind(size, space, spaces.Box(-1, 1, (options.task.n_actions,)), device=device, **arguments)
+
+
+def plain(size: int, space: spaces.Space, n_actions: int) -> ReplayBuffer:
+    kind = DictReplayBuffer if isinstance(space, spaces.Dict) else ReplayBuffer
+    return kind(size, space, spaces.Box(-1, 1, (n_actions,)), "cpu")
 
 
 def attach(buffer: ReplayBuffer, env: VecEnv | None) -> None:
@@ -89,4 +99,19 @@ def refill(target: ReplayBuffer, source: ReplayBuffer) -> None:
         infos: Any = source.infos[index] if isinstance(source, HerReplayBuffer) else [{}] * len(picks)
         infos = [{**info, "TimeLimit.truncated": flag} for info, flag in zip(infos, truncated, strict=True)]
         observations = take(source.observations, index), take(source.next_observations, index)
+        uncut(target)
         target.add(*observations, source.actions[index], source.rewards[index], done | truncated, infos)
+
+
+def rows(buffer: ReplayBuffer, count: int) -> Rows:
+    """The newest `count` rows of a sequential buffer."""
+    index = np.arange(buffer.pos - count, buffer.pos) % buffer.buffer_size
+    return [take(getattr(buffer, name), index) for name in ARRAYS], index, buffer.pos, buffer.full
+
+
+def write(buffer: ReplayBuffer, rows: Rows) -> None:
+    """Put `rows` in the same places of a like buffer."""
+    parts, index, buffer.pos, buffer.full = rows
+    for name, part in zip(ARRAYS, parts, strict=True):
+        for key, values in part.items() if isinstance(part, dict) else [(None, part)]:
+            (getattr(buffer, name) if key is None else getattr(buffer, name)[key])[index] = values

@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_irl.learning.windows import Windows
 from sb3_irl.paper.replay import BernoulliReplayBuffer
+from sb3_irl.units.sensor import take
 
 
 def _works_as(buffer: ReplayBuffer, *kinds: type[ReplayBuffer]) -> bool:
@@ -30,11 +31,6 @@ def can_sample(buffer: ReplayBuffer) -> bool:
     if isinstance(buffer, HerReplayBuffer):
         return bool(buffer.ep_length[: buffer.size()].any())  # it needs a finished episode
     return buffer.size() > 0
-
-
-def take(arrays: Any, index: Any) -> Any:
-    """Index an array, or each array of a dict."""
-    return {key: array[index] for key, array in arrays.items()} if isinstance(arrays, dict) else arrays[index]
 
 
 @contextmanager
@@ -58,10 +54,14 @@ class Replay:
     def __len__(self) -> int:
         return self.buffer.size() * self.buffer.n_envs
 
-    def sample(self, size: int, n_steps: int, gamma: float) -> Windows:
+    def sample(self, size: int, n_steps: int, gamma: float, lead: int = 0) -> Windows:
         buffer, sequential = self.buffer, is_sequential(self.buffer)
         if sequential or _works_as(buffer, BernoulliReplayBuffer):
             rows, envs = np.divmod(np.random.randint(len(self), size=size), buffer.n_envs)
+            if lead:
+                steps = self._stops((rows - 1 - np.arange(lead)[:, None]) % buffer.buffer_size, envs)
+                steps = np.minimum((steps.cumsum(0) == 0).sum(0), lead if buffer.full else rows)
+                return self._gather((rows - steps) % buffer.buffer_size, envs, lead + n_steps, gamma)._replace(lead=steps)
             return self._gather(rows, envs, n_steps if sequential else 1, gamma)
         if getattr(buffer, "n_steps", 1) == 1:
             return self._ask(size, gamma)
@@ -77,6 +77,10 @@ class Replay:
         rows = np.arange(buffer.pos - min(buffer.size(), size), buffer.pos) % buffer.buffer_size
         return self._gather(rows, np.zeros_like(rows), 1, 1.0)
 
+    def _stops(self, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
+        """Whether the rows after these belong to other paths."""
+        return (self.buffer.dones[rows, envs] > 0) | (rows == (self.buffer.pos - 1) % self.buffer.buffer_size)
+
     def _gather(self, rows: np.ndarray, envs: np.ndarray, n_steps: int, gamma: float) -> Windows:
         """The windows that start at `rows`. Each stops at the end of its episode, or at the newest row."""
         buffer, capacity = self.buffer, self.buffer.buffer_size
@@ -87,8 +91,7 @@ class Replay:
             return buffer._normalize_obs(_merge(steps, first, later), self.normalizer)
 
         steps = (rows + np.arange(n_steps)[:, None]) % capacity
-        dones = buffer.dones[steps, envs]
-        stops = (dones > 0) | (steps == (buffer.pos - 1) % capacity)
+        dones, stops = buffer.dones[steps, envs], self._stops(steps, envs)
         weight = buffer.weights[rows, envs] if isinstance(buffer, BernoulliReplayBuffer) else np.ones(len(rows))
         return Windows(
             observe=observe,
@@ -122,7 +125,7 @@ class Replay:
             mask=np.ones(done.shape, bool),
             weight=weight,
             # Saving memory overwrites an episode's last observation with the next episode's first.
-            model_weight=1 - done[0] if getattr(self.buffer, "optimize_memory_usage", False) else weight,
+            model_weight=1 - done[0] if self.buffer.optimize_memory_usage else weight,
         )
 
 

@@ -1,6 +1,7 @@
 """A trained policy at any rate, under a delay and a rate limit."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self
 
@@ -8,16 +9,17 @@ import numpy as np
 import safetensors
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sb3_irl.config.checks import Rate
+from sb3_irl.deploy import c
 from sb3_irl.deploy.onnx import OPSET, export
 from sb3_irl.deploy.spec import Spec
 from sb3_irl.deploy.step import Step
 from sb3_irl.files import atomic_file, require_readable
-from sb3_irl.units.sensor import Observation
+from sb3_irl.units.sensor import AGE, Observation, Reading
 
-FORMAT, FORMAT_VERSION = "sb3-irl controller", 1
+FORMAT, FORMAT_VERSION = "sb3-irl controller", 2
 
 
 class Controller:
@@ -31,7 +33,7 @@ class Controller:
         self.reset()
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in ("dt", "delay", "max_rate"):
+        if name in ("dt", "delay", "max_rate", "max_age"):
             raise AttributeError(f"A controller's {name} is fixed. Make another, with model.controller({name}={value!r}).")
         super().__setattr__(name, value)
 
@@ -48,6 +50,10 @@ class Controller:
         return self._spec.plant.max_rate
 
     @property
+    def max_age(self) -> int:
+        return self._spec.plant.max_age
+
+    @property
     def state(self) -> np.ndarray:
         """The present state, (B, size), as the ONNX file takes it."""
         return self._memory.numpy().copy()
@@ -56,32 +62,72 @@ class Controller:
         """Start an episode from the actuator's present position; None is the action nearest to zero."""
         law = self._step.law
         self._memory = law.memory_at(law.rest[None] if action is None else self._step.actuator.latent("action", action))
-        self._fresh = True
+        self._fresh, self._batched = True, False
 
-    def __call__(self, observation: Observation) -> np.ndarray:
-        """The next action, for one observation or a batch. A refused observation leaves the state as it was."""
+    def __call__(self, observation: Observation | None, age: Any = None, applied: Any = None) -> np.ndarray:
+        """The next action, for one observation or a batch. A refused call leaves the state as it was.
+
+        :param observation: None if no reading has arrived
+        :param age: by how many steps the reading is older than `delay` says. One older than another adds nothing.
+        :param applied: where the actuator really is, if something overrode the last command that was due
+        """
         step, memory = self._step, self._memory
-        reading, batched = step.encoder.sensor.read(observation)
+        reading, ages, batched = self._read(observation, age)
         if (n_envs := reading[0].shape[0]) != memory.shape[0]:
             if not self._fresh or len(memory) > 1:
                 raise ValueError(
                     f"The controller runs {len(memory)} plants and got {n_envs} observations. Call reset() first."
                 )
             memory = memory.repeat(n_envs, 1)
+        applied = None if applied is None else step.actuator.applied("applied", applied, n_envs)
         with step.encoder.without_gradients():
-            latent, memory = step.forward(reading, memory)
+            latent, memory = step.forward(reading, memory, ages, applied)
             action = step.actuator.command(latent)
-        vars(self).update(_memory=memory, _fresh=False)
+        if ages is not None and self._is_blind(ages, memory):
+            raise ValueError(
+                f"The newest reading is more than max_age={self.max_age} steps old. Stop the plant, and call reset() "
+                "before the next episode; or allow older readings, with model.controller(max_age=...)."
+            )
+        vars(self).update(_memory=memory, _fresh=False, _batched=batched)
         return action if batched else action.squeeze(0)
 
-    def export_onnx(self, path: str | os.PathLike[str], opset: int = OPSET) -> None:
+    def _read(self, observation: Observation | None, age: Any) -> tuple[Reading, Tensor | None, bool]:
+        """The reading, its age as the control step takes it, and whether it is a batch."""
+        encoder, n_envs = self._step.encoder, len(self._memory)
+        if observation is None:
+            blank = [torch.zeros(n_envs, *field.shape) for field in encoder.sensor.fields]
+            return blank, torch.full((n_envs, 1), -1.0), self._batched or n_envs > 1
+        if encoder.age_field is not None and isinstance(observation, Mapping):
+            age = observation.get(AGE) if age is None else age
+        reading, batched = encoder.sensor.read(observation, None if encoder.age_field is None else AGE)
+        if age is None:
+            return reading, None, batched
+        ages = np.ravel(age)
+        if ages.dtype.kind not in "iuf" or len(ages) not in (1, len(reading[0])) or not np.all((ages >= 0) & (ages % 1 == 0)):
+            raise ValueError(f"age must be a whole number of steps, at least 0, or one for each observation; got {age!r}")
+        return reading, torch.tensor(ages, dtype=torch.float32)[:, None].expand(len(reading[0]), 1), batched
+
+    def _is_blind(self, ages: Tensor, memory: Tensor) -> bool:
+        if not self.max_age:
+            return bool(ages.any())
+        parts = self._step.law.unpack(memory).parts
+        return bool(((parts["age"] > self.max_age + 1) | ((parts["trust"] == 0) & (ages > self.max_age))).any())
+
+    def export_onnx(self, path: str | os.PathLike[str], opset: int = OPSET, applied: bool = False) -> None:
         """Write one self-contained file: observation, state -> action, next_state, with the batch first.
 
         An all-zero state starts an episode. A `Dict` observation has an input `observation.KEY` for each key.
+        With `max_age` there is also an input `age`, and with `applied` one of that name.
         """
-        content = export(self._spec, self._step, opset)
+        content = export(self._spec, self._step, opset, applied).SerializeToString()
         with atomic_file(path) as file:
             file.write(content)
+
+    def export_c(self, folder: str | os.PathLike[str]) -> None:
+        """Write `irl.h` and `irl.c`: C99 with no heap, generated from the same graph as the ONNX file."""
+        for name, text in c.generate(self._spec, self._step).items():
+            with atomic_file(os.path.join(folder, name)) as file:
+                file.write(text.encode())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the spec and the weights as one safetensors file. The present state is not part of it."""

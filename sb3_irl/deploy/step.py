@@ -16,21 +16,30 @@ from sb3_irl.units.sensor import Reading
 type Stats = dict[str, tuple[Any, Any, float]]
 
 
+def place_fence(owner: Any, *args: object) -> None:
+    """A hook of `load_state_dict` for the owner of a law and an encoder: the fence follows the encoder's units."""
+    if owner.law.fence:
+        owner.law.fence.place(*owner.encoder.standardisation())
+
+
 class Step(nn.Module):
-    """(raw reading, memory) to (latent action, next memory). The ESE is there only under a delay."""
+    """(raw reading, memory) to (latent action, next memory). The ESE is kept only if the law needs it."""
 
     def __init__(
         self,
         stats: Stats,
         encoder: Encoder,
         actor: ActionGenerator,
-        estimator: StateEstimator | None,
+        estimator: StateEstimator,
         law: ControlLaw,
         actuator: Actuator,
     ) -> None:
         super().__init__()
-        self.encoder, self.actor, self.estimator, self.law, self.actuator = encoder, actor, estimator, law, actuator
+        self.encoder, self.actor, self.law, self.actuator = encoder, actor, law, actuator
+        self.estimator = estimator if law.needs_estimator else None
         self.stats = stats
+        place_fence(self)
+        self.register_load_state_dict_post_hook(place_fence)
         #: For each normalised field: its mean as the sum of two float32 numbers, its deviation and its clip.
         self.scalings: dict[int, tuple[Tensor, Tensor, Tensor, float]] = {}
         for index, field in enumerate(encoder.sensor.fields):
@@ -40,8 +49,10 @@ class Step(nn.Module):
                     mean, std = mean.movedim(-1, 0), std.movedim(-1, 0)
                 self.scalings[index] = mean.float(), (mean - mean.float()).float(), std.float(), stats[key][2]
 
-    def forward(self, reading: Reading, memory: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, reading: Reading, memory: Tensor, age: Tensor | None = None, applied: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         reading = list(reading)
         for index, (mean, rest, std, clip) in self.scalings.items():
             reading[index] = ((reading[index] - mean - rest) / std).clamp(-clip, clip)
-        return self.law.forward(self.actor, self.estimator, self.encoder.forward(reading), memory)
+        return self.law.forward(self.actor, self.estimator, self.encoder.forward(reading), memory, age, applied)

@@ -22,21 +22,25 @@ def encode(windows: Windows, encoder: Encoder, law: ControlLaw, ledger: Ledger) 
     def tensor(array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=law.rest.device)
 
-    def features(steps: np.ndarray) -> Tensor:
-        return encoder.features(encoder.sensor.tensors(windows.observe(steps)))
+    def state_at(steps: np.ndarray) -> Tensor:
+        return windows.recalled(steps) if windows.recalled else encoder.forward(encoder.sensor.tensors(windows.observe(steps)))
 
     length = windows.mask.sum(0)
-    state = encoder.standardise(features(np.zeros_like(length)))
+    state = state_at(np.zeros_like(length))
     with torch.no_grad():
-        next_state = encoder.standardise(features(np.ones_like(length)))
-        single = len(windows.mask) == 1
-        last_state = next_state if single else encoder.standardise(features(length))
-        cue = last_state if not law.lag else state.detach() if single else encoder.standardise(features(length - 1))
+        next_state, single = state_at(np.ones_like(length)), len(windows.mask) == 1
+        last_state = next_state if single else state_at(length)
+        cue = last_state if not law.lag else state.detach() if single else state_at(length - 1)
     action, reward, terminated = tensor(windows.action[0]), tensor(windows.reward[0]), tensor(windows.terminated[0])
     real = 1.0
     if law.delay:  # A late sensor repeats its first reading, which is no step of the plant.
         real = (next_state != state).any(1) | (action != law.rest).any(1) | (reward != 0)  # type: ignore[assignment]
-    path_reward, path_discount = path_return(windows.reward, windows.discount * (1 - windows.terminated), windows.mask)
+    rewards = windows.reward
+    if law.fence and ledger.gain:
+        reached = (state_at(np.minimum(step + 1, length)) for step in range(len(rewards)))
+        fines = torch.stack([law.fence.penalty(each) for each in reached]).numpy(force=True)
+        rewards = rewards - fines * ledger.typical
+    path_reward, path_discount = path_return(rewards, windows.discount * (1 - windows.terminated), windows.mask)
     last = length - 1, np.arange(len(length))
     last_action = tensor(windows.action[last])
     if windows.terminated.any():
@@ -59,14 +63,16 @@ def encode(windows: Windows, encoder: Encoder, law: ControlLaw, ledger: Ledger) 
     )
 
 
-def without_glitches(batch: Batch, population: int) -> Batch:
+def without_glitches(batch: Batch, population: int, n_readings: int) -> Batch:
     """`batch` with another row in place of each whose state leaps to or from far outside the usual.
 
     A weight of zero would not do, since such a row also seeds collocation points.
     If many rows leap, that is how the plant moves.
     """
     state = batch.state.detach()
-    path = torch.stack([state, state.lerp(batch.next_state, 1 - batch.terminated[:, None]), batch.last_state])
+    path = torch.stack([state, state.lerp(batch.next_state, 1 - batch.terminated[:, None]), batch.last_state])[
+        ..., :n_readings
+    ]
     leaps = ((path.abs().amax(0) > FAR) & (path.amax(0) - path.amin(0) > FAR / 2)).any(1)
     if not 0 < leaps.float().mean() < min(len(path) * (TAIL + FEW / population), 0.5):
         return batch

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sb3_irl.config.options import MOST_DECISIONS, Options
+from sb3_irl.config.options import Options
 from sb3_irl.core.actor import wander
+from sb3_irl.core.control import ControlLaw
 from sb3_irl.core.critic import td_target
 from sb3_irl.core.networks import Ledger, Networks
 
@@ -23,7 +24,7 @@ SURVIVAL, WALK_CORRELATION = 0.8, 0.9
 
 
 class Rollout(NamedTuple):
-    """A few steps of both SDEs from each point: the arguments of `bootstrap`, then how far the ESE trusts them."""
+    """One decision of both SDEs from each point: the arguments of `bootstrap`, then how far the ESE trusts it."""
 
     reward: Tensor
     discount: Tensor
@@ -58,30 +59,23 @@ def walk_on(walkers: Walkers, options: Options, state: Tensor, action: Tensor) -
     rows = torch.arange(len(state), device=state.device) % len(walkers.state)
     reached, held, chance = (part[rows] for part in walkers)
     walks = (torch.rand_like(chance) < chance)[:, None]
-    wandered = wander(held, torch.randn_like(held), WALK_CORRELATION ** (_n_decisions(options) * options.span))
+    wandered = wander(held, torch.randn_like(held), WALK_CORRELATION**options.span)
     return torch.where(walks, reached, state), torch.where(walks, wandered, action)
 
 
 def walkers_after(rollout: Rollout, options: Options, action: Tensor) -> Walkers:
-    return Walkers(
-        rollout.state, action, rollout.trust * rollout.discount * SURVIVAL ** (_n_decisions(options) * options.span)
-    )
+    return Walkers(rollout.state, action, rollout.trust * rollout.discount * SURVIVAL**options.span)
 
 
-def roll_out(networks: Networks, options: Options, ledger: Ledger, state: Tensor, action: Tensor, lag: int) -> Rollout:
-    estimator = networks.estimator
+def roll_out(networks: Networks, options: Options, ledger: Ledger, state: Tensor, action: Tensor, law: ControlLaw) -> Rollout:
+    estimator, cue = networks.estimator, state
     total, discount, doubt = state.new_zeros(len(state)), state.new_ones(len(state)), state.new_zeros(len(state))
-    for _ in range(_n_decisions(options)):
-        cue = state
-        for _ in range(options.stride):
-            estimate = estimator(state, action)
-            state, reward = estimator.advance(state, estimate, torch.randn_like(estimate.drift))
-            total = td_target(total, discount, reward * estimator.changes.scale[-1] + ledger.shift)
-            discount = discount * (1 - estimator.ends * estimate.termination_logit.sigmoid()) * options.gamma
-            doubt = doubt.maximum((2 * estimate.diffusion.log_scale).exp().mean(1))
-        action, cost, _ = networks.draw(options, networks.actor.increment(cue if lag else state, action, options.span), action)
+    for _ in range(options.stride):
+        estimate = estimator(state, action)
+        state, reward = estimator.advance(state, estimate, torch.randn_like(estimate.drift))
+        reward = reward - law.fence.penalty(state) if law.fence else reward
+        total = td_target(total, discount, reward * estimator.changes.scale[-1] + ledger.shift)
+        discount = discount * (1 - estimator.ends * estimate.termination_logit.sigmoid()) * options.gamma
+        doubt = doubt.maximum((2 * estimate.diffusion.log_scale).exp().mean(1))
+    action, cost, _ = networks.draw(options, networks.actor.increment(cue if law.lag else state, action, options.span), action)
     return Rollout(ledger.book(total, discount), discount, state, action, cost, torch.exp(doubt / -TRUST))
-
-
-def _n_decisions(options: Options) -> int:
-    return min(options.n_decisions, MOST_DECISIONS)

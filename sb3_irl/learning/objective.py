@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from sb3_irl.config.options import TERMS, Options
-from sb3_irl.core.actor import improvement_loss, temperature_loss
-from sb3_irl.core.critic import regression_loss
+from sb3_irl.core.actor import imitation_loss, improvement_loss, temperature_loss
 from sb3_irl.core.dynamics import likelihood_loss, prediction_loss, termination_loss
 from sb3_irl.core.networks import Batch, Decision, Networks
 from sb3_irl.learning.targets import Targets
@@ -26,27 +25,28 @@ def losses(
     on = {TERMS[name] for name, weight in options.terms.items() if weight}
     terms = _of_critic(networks, options, batch, targets) if "critic" in on else {}
     if everyone and "estimator" in on:
-        terms |= _of_estimator(networks, batch, targets) | paper.of_estimator(networks, options, batch)
+        terms |= _of_estimator(networks, options, batch, targets) | paper.of_estimator(networks, options, batch)
     if everyone and "actor" in on:
         terms |= _of_actor(networks, options, batch, targets, lag)
     return {name: term.mean() for name, term in terms.items() if options.terms[name]}
 
 
 def _of_critic(networks: Networks, options: Options, batch: Batch, targets: Targets) -> dict[str, Tensor]:
-    values = networks.critic(torch.cat([batch.state, targets.point_state]), torch.cat([batch.action, targets.point_action]))
+    critic = networks.critic
+    values = critic.fit(torch.cat([batch.state, targets.point_state]), torch.cat([batch.action, targets.point_action]))
     replayed, points = values.split([len(batch.state), len(targets.point_state)], 1)
-    terms = {"td": regression_loss(replayed, targets.td) * batch.weight}
+    terms = {"td": critic.loss(replayed, targets.td) * batch.weight}
     if options.terms["collocation"]:
-        terms["collocation"] = regression_loss(points, targets.point_target) * (
-            targets.point_weight * options.collocation_ratio
-        )
+        terms["collocation"] = critic.loss(points, targets.point_target) * (targets.point_weight * options.collocation_ratio)
     if options.terms["kolmogorov"]:
-        terms["kolmogorov"] = regression_loss(replayed, targets.kolmogorov) * (batch.weight * (1 - batch.terminated))
+        terms["kolmogorov"] = critic.loss(replayed, targets.kolmogorov) * (batch.weight * (1 - batch.terminated))
     return terms
 
 
-def _of_estimator(networks: Networks, batch: Batch, targets: Targets) -> dict[str, Tensor]:
-    estimate = networks.estimator(batch.state.detach(), batch.action)
+def _of_estimator(networks: Networks, options: Options, batch: Batch, targets: Targets) -> dict[str, Tensor]:
+    estimate = networks.estimator(batch.state.detach()[:, : networks.estimator.n_states], batch.action)
+    if options.observer:  # these states are the filter's own work, so only the forecast of real readings may move the drift
+        estimate = estimate._replace(drift=estimate.drift.detach())
     return {
         "likelihood": likelihood_loss(estimate, targets.change) * batch.model_weight,
         "prediction": prediction_loss(estimate, targets.change) * batch.model_weight,
@@ -55,17 +55,21 @@ def _of_estimator(networks: Networks, batch: Batch, targets: Targets) -> dict[st
 
 
 def _of_actor(networks: Networks, options: Options, batch: Batch, targets: Targets, lag: int) -> dict[str, Tensor]:
-    cue, previous, state, points = batch.cue, batch.last_action, batch.last_state, 0
-    if not lag:  # up to half the rows give way to collocation points, which come first
-        restarts, points = len(cue) // RESTART_EVERY, min(len(targets.point_state), len(cue) // 2)
-        end = len(cue) - points
-        state = cue = torch.cat([targets.point_state[:points], batch.state[:restarts].detach(), cue[restarts:end]])
-        previous = torch.cat([targets.point_action[:points], previous[:restarts].roll(1, 0), previous[restarts:end]])
-    increment = networks.actor.increment(cue, previous, options.span)
-    decision = Decision(cue, previous, state, increment, *networks.draw(options, increment, previous, targets.continuity[0]))
+    cue, previous, state, points, restarts = batch.cue, batch.last_action, batch.last_state, 0, 0
+    if not lag:  # the first rows give way to collocation points, and then to rows whose own action is known
+        restarts = len(cue) // 2 if options.terms["imitation"] else 0 if options.track else len(cue) // RESTART_EVERY
+        points = min(len(targets.point_state), len(cue) // (4 if options.terms["imitation"] else 2))
+        end, known = len(cue) - points, batch.state[:restarts].detach()
+        before = known[:, -previous.shape[1] :] if options.track else previous[:restarts].roll(1, 0)
+        state = cue = torch.cat([targets.point_state[:points], known, cue[restarts:end]])
+        previous = torch.cat([targets.point_action[:points], before, previous[restarts:end]])
+    increment = networks.actor.increment(cue, previous, options.span, fit=True)
+    decision = Decision(cue, previous, state, increment, *networks.draw(options, increment, previous, targets.rate_weight[0]))
     terms = paper.of_actor(networks, options, batch, decision)
     if options.terms["improvement"]:
         terms["improvement"] = improvement_loss(networks.value(state, decision.action), decision.cost) / options.span
+    if options.terms["imitation"] and restarts:
+        terms["imitation"] = imitation_loss(decision.action[points : points + restarts], batch.action[:restarts])
     if isinstance(options.ent_coef, str):  # the entropy is held where the plant really goes
         terms["temperature"] = temperature_loss(
             networks.log_temperature, decision.log_density[points:].detach(), options.target_entropy

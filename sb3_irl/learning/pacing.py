@@ -2,7 +2,6 @@
 
 from sb3_irl.config.config import HEAD_START_STEPS, Config
 from sb3_irl.config.options import Options
-from sb3_irl.config.schedules import Progress
 
 #: The fewest and the most updates in a round.
 ROUNDS = 4, 16
@@ -16,7 +15,7 @@ REHEARSED_SHARE = 0.05
 
 def round_size(options: Options, experience: int, n_features: int) -> int:
     """How many updates share one draw from the buffer and one pass for their targets: more as learning slows."""
-    fewest, most = ROUNDS
+    fewest, most = ROUNDS[0], ROUNDS[1] // (2 if options.observer else 1)  # a filter learns once a round
     return max(min(int(2 * experience * options.h / HEAD_START_STEPS), most, ROUND_FEATURES // n_features), fewest)
 
 
@@ -33,7 +32,7 @@ def updates_earned(config: Config, experience: int, n_collected: int, held: floa
         return 0.0
     earned: float = options.gradient_steps
     if earned < 0:  # the head start is counted in reference steps, so it costs the same at any rate
-        schedule, progress = config.schedules.get("update_ratio"), Progress(experience, config.scarcity(experience), 0.0)
-        extra = schedule.at(options.update_ratio, progress) - options.update_ratio if schedule else 0.0
+        schedule, scarcity = config.schedules.get("update_ratio"), config.scarcity(experience)
+        extra = schedule.at(options.update_ratio, experience, scarcity) - options.update_ratio if schedule else 0.0
         earned = n_collected * (options.update_ratio + extra * min(options.h, 1))
     return earned * min(held / (REHEARSED_SHARE if rehearses else 1), 1) ** 2

@@ -6,8 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sb3_irl.core.fence import Fence
 from sb3_irl.core.moments import measure, usual_range
 from sb3_irl.core.networks import Networks
+from sb3_irl.core.observer import HIDDEN_CHANGE, Observer
 from sb3_irl.learning.rewards import RewardScreen
 from sb3_irl.learning.windows import Source, Windows
 from sb3_irl.units.encoder import Encoder
@@ -16,7 +18,7 @@ from sb3_irl.units.encoder import Encoder
 ROWS, LEARNED_ROWS = 4_096, 256
 #: A survey is due when experience has grown by this share, or after so many steps or updates.
 GROWTH, INTERVAL = 0.05, 500
-#: Where episodes end, staying alive is worth the rewards' offset, so their scale is at least this share of it.
+#: Where episodes end, staying alive is worth the mean reward, so the rewards' scale is at least this share of it.
 ALIVE_SHARE = 0.25
 #: Shares of the rewards' variance: the most that the ESE may leave unexplained, and the least that the state must add.
 UNEXPLAINED, TELLING = 0.1, 0.01
@@ -25,8 +27,8 @@ UNEXPLAINED, TELLING = 0.1, 0.01
 class Survey:
     """Keeps the statistics in `encoder` and `networks` in step with a source of experience."""
 
-    def __init__(self, encoder: Encoder, networks: Networks) -> None:
-        self.encoder, self.networks, self.screen = encoder, networks, RewardScreen()
+    def __init__(self, encoder: Encoder, networks: Networks, fence: Fence | None = None) -> None:
+        self.encoder, self.networks, self.fence, self.screen = encoder, networks, fence, RewardScreen()
         #: The shares of steps that terminate, and that are followed by another in their episode.
         self.hazard, self.continuity = 0.0, 1.0
         #: Whether nothing seen so far favours one state over another.
@@ -35,6 +37,8 @@ class Survey:
         self.safe_horizon = math.inf
         #: How far the source stands for all experience. Under 1, it cannot say what has never been seen.
         self.held = 1.0
+        #: The highest reward that has been drawn and believed.
+        self.best = -math.inf
         self._last: tuple[int, int] | None = None
 
     def expire(self) -> None:
@@ -54,7 +58,9 @@ class Survey:
             screen.judge(rows, reward, windows.terminated[0], before, after, action)
             if screen.bounds != bounds:
                 self.expire()
-        return windows._replace(reward=screen.clean(windows.reward))
+        windows = windows._replace(reward=screen.clean(windows.reward))
+        self.best = min(max(self.best, float(windows.reward[0].max())), screen.bounds[1])
+        return windows
 
     @torch.no_grad()
     def take(self, source: Source, experience: int, n_updates: int) -> None:
@@ -71,17 +77,24 @@ class Survey:
         self.screen.set_usual(low.item(), high.item(), self.hazard * population)
         windows = self.screened(windows)
         before, after = self._features(windows)
-        encoder.moments.update(*measure(before, population), rate, whole)
+        shift, scale = measure(before, population)
+        if encoder.size > encoder.n_own:  # an error is counted from zero
+            shift[encoder.n_own :], scale[encoder.n_own :] = measure(before[:, encoder.n_own :], population, centre=False)
+        encoder.moments.update(shift, scale, rate, whole)
+        if self.fence:
+            self.fence.place(*encoder.standardisation())
         state = encoder.standardise(before)
-        shift, scale = measure(encoder.standardise(after) - state, population, centre=False)
-        offset, spread = self._measure_rewards(windows, population)
-        estimator.changes.update(
-            torch.cat([shift, shift.new_tensor([offset])]), torch.cat([scale, scale.new_tensor([spread])]), rate, whole
-        )
+        _, scale = measure(encoder.standardise(after) - state, population, centre=False)
+        mean, spread = self._measure_rewards(windows, population)
+        scale = torch.cat([scale, scale.new_tensor([HIDDEN_CHANGE] * (estimator.n_states - encoder.size) + [spread])])
+        estimator.changes.update(scale.new_tensor([0.0] * estimator.n_states + [mean]), scale, rate, whole)
         self.lost = (
-            whole and not (estimator.ends or len(self.screen.rare())) and not (spread and self._state_matters(state, windows))
+            whole
+            and not (estimator.ends or len(self.screen.rare()))
+            and not (spread and self._state_matters(estimator.start(state), windows))
         )
-        if whole and not encoder.n_learned:  # learned features would go stale
+        # Learned features would go stale, and a state that rests on earlier steps cannot be formed from one.
+        if whole and not (encoder.n_learned or isinstance(estimator, Observer) or encoder.size > encoder.n_own):
             action, reward, ended = (
                 state.new_tensor(part[0]) for part in (windows.action, windows.reward, windows.terminated)
             )
@@ -101,17 +114,15 @@ class Survey:
         screen, reward, ended = self.screen, windows.reward[0].astype(float), windows.terminated[0] > 0
         if ended.any():
             self.networks.estimator.ends.fill_(1)
-        (low, high), changes = screen.usual, self.networks.estimator.changes
-        # Whether the rewards have an offset is settled once. Where episodes end early on, it is part of the task.
-        offset = changes.shift[-1] != 0 if changes.count else max(low, -high) > high - low and not ended.any()
-        shift = high if offset else 0.0
-        square = np.square(reward.clip(*screen.fence) - shift).mean() + np.square(screen.rare() - shift).sum() / population
+        usual = reward.clip(*screen.fence)
+        mean = float(np.median(usual) + (usual - np.median(usual)).mean()) if self.networks.critic.centred else 0.0
+        spread = math.sqrt(np.square(usual - mean).mean() + np.square(screen.rare() - mean).sum() / population)
         if ended.any() and not ended.all():
             penalty, running = np.median(reward[ended]), reward[~ended].mean()
             penalised = penalty < reward[~ended].min() and running < 0
             self.safe_horizon = penalty / running if penalised else math.inf
         lasting = self.continuity if self.networks.estimator.ends else 0.0
-        return shift, max(math.sqrt(square), ALIVE_SHARE * abs(shift) * lasting)
+        return mean, max(spread, ALIVE_SHARE * abs(mean) * lasting)
 
     @torch.no_grad()
     def _features(self, windows: Windows) -> list[Tensor]:

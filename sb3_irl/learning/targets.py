@@ -11,7 +11,10 @@ from sb3_irl.core.networks import Networks
 
 
 class Targets(NamedTuple):
-    """Targets for the rows of a batch, then collocation points with theirs. A term that is off leaves its fields empty."""
+    """Targets for the rows of a batch, then collocation points with theirs. A term that is off leaves its fields empty.
+
+    Those of the VE are in the form that its `label` gives.
+    """
 
     change: Tensor
     td: Tensor
@@ -20,9 +23,8 @@ class Targets(NamedTuple):
     point_action: Tensor
     point_target: Tensor
     point_weight: Tensor
-    #: For each update, the share of steps that follow another. The APG's rate cost counts for that share, since an
-    #: episode's first move, from rest, is no roughness.
-    continuity: Tensor
+    #: λ in the APG's loss, once for each update.
+    rate_weight: Tensor
 
 
 def path_return(reward: np.ndarray, discount: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

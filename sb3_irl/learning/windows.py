@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from torch import Tensor
 
 from sb3_irl.units.sensor import Observation
 
@@ -25,6 +26,10 @@ class Windows(NamedTuple):
     #: Each window's weight for the VE and for the ESE, (B,).
     weight: np.ndarray
     model_weight: np.ndarray
+    #: How many of each window's steps are its lead, (B,).
+    lead: np.ndarray | None = None
+    #: Like `observe`, for the states that the networks read, where those depend on earlier steps.
+    recalled: Callable[[np.ndarray], Tensor] | None = None
 
 
 class Source(Protocol):
@@ -33,8 +38,8 @@ class Source(Protocol):
     def __len__(self) -> int:
         """How many transitions there are."""
 
-    def sample(self, size: int, n_steps: int, gamma: float) -> Windows:
-        """`size` windows in random order."""
+    def sample(self, size: int, n_steps: int, gamma: float, lead: int = 0) -> Windows:
+        """`size` windows in random order. Up to `lead` earlier steps of its episode come before each one's random step."""
 
     def latest(self, size: int) -> Windows | None:
         """Up to `size` successive transitions as windows of one step, or None if their order is unknown."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sb3_irl.core.actor import ActionGenerator, Increment
-from sb3_irl.core.control import ControlLaw, Memory, Override
+from sb3_irl.core.control import ControlLaw, Override
 from sb3_irl.core.sde import Diffusion
 
 
@@ -32,7 +32,13 @@ class LaggedLaw(ControlLaw):
 
     @override
     def _decide(
-        self, actor: ActionGenerator, state: Tensor, memory: Memory, noise: Tensor | None, override: Override | None
+        self,
+        actor: ActionGenerator,
+        state: Tensor,
+        previous: Tensor,
+        planned: list[Tensor],
+        noise: Tensor | None,
+        override: Override | None,
     ) -> tuple[Tensor, list[Tensor]]:
-        action = self._limit(memory.sent[-1] + memory.planned[0], memory.sent[-1], override)
-        return action, [self._limit(self._follow(actor, state, action, noise), action) - action]
+        action = self.limit(previous + planned[0], previous, override)
+        return action, [self.limit(self._follow(actor, state, action, noise), action) - action]

@@ -1,5 +1,6 @@
 """The map between an environment's actions and the latent action in [-1, 1]."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from sb3_irl.config.checks import Rate
+
+#: A measured action may pass a bound by this share of half the range. Further out, it must be in other units.
+OVERSHOOT = 0.5
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,22 @@ class Actuator(nn.Module):
         if not np.all(np.abs(latent) <= 1 + 1e-5):
             raise ValueError(f"{name} must be finite and lie from {self.actions.low} to {self.actions.high}; got {actions!r}")
         return self.middle.new_tensor(latent.clip(-1, 1))
+
+    def applied(self, name: str, actions: Any, n_rows: int) -> Tensor:
+        """Where an actuator really is, as latent rows (n_rows, m). A measurement a little past a bound is at the bound."""
+        with suppress(TypeError, ValueError):
+            latent = self.actions.scale(actions)
+            if len(latent) in (1, n_rows) and np.all(np.abs(latent) <= 1 + OVERSHOOT):
+                return self.middle.new_tensor(latent.clip(-1, 1)).expand(n_rows, -1)
+        raise ValueError(
+            f"{name} must be an action of shape {self.actions.shape}, finite and from {self.actions.low} to "
+            f"{self.actions.high}; got {actions!r}"
+        )
+
+    def inverse(self, actions: Tensor) -> Tensor:
+        """The latents of (B, m) in the environment's units, as a graph takes them: NaN stays, and the rest is clipped."""
+        latent = ((actions - self.middle) / self.radius.clamp(min=torch.finfo().tiny)).clamp(-1, 1)
+        return torch.where(actions.abs() <= torch.finfo().max, latent, torch.nan)
 
     def rest(self) -> Tensor:
         """The latent from which an episode starts. Between two discrete actions it leans to neither."""

@@ -9,7 +9,7 @@ from torch.nn.functional import one_hot
 
 from sb3_irl.core.dynamics import STATE_LIMIT
 from sb3_irl.core.moments import Moments
-from sb3_irl.units.sensor import Field, Reading, Sensor
+from sb3_irl.units.sensor import AGE, Field, Reading, Sensor
 
 
 class Encoder(nn.Module):
@@ -20,10 +20,13 @@ class Encoder(nn.Module):
 
     :param learned: for each feature, whether weights of the extractor make it
     :param extractor: takes a batch, or a dict of them, as Stable-Baselines3's do; None flattens and joins the fields
+    :param tracked: pairs of features, measured and set point, whose differences follow the others as more features
+    :param aged: whether the field `AGE` is the reading's age, and no feature
     """
 
     learned: Tensor
     origin: Tensor
+    tracked: Tensor
 
     def __init__(
         self,
@@ -31,15 +34,21 @@ class Encoder(nn.Module):
         learned: Sequence[bool],
         extractor: nn.Module | None = None,
         normalize_images: bool = True,
+        tracked: Sequence[Sequence[int]] = (),
+        aged: bool = False,
     ) -> None:
         super().__init__()
         self.sensor, self.extractor, self.normalize_images = Sensor(tuple(fields)), extractor, normalize_images
-        self.size, self.n_learned = len(learned), sum(learned)
+        self.n_own, self.size, self.n_learned = len(learned), len(learned) + len(tracked), sum(learned)
+        self.age_field = [field.key for field in fields].index(AGE) if aged else None
+        self.register_buffer(
+            "tracked", torch.tensor(tracked, dtype=torch.long).reshape(-1, 2).T.contiguous(), persistent=False
+        )
         self.moments = Moments(self.size)
         # Taken from float64 readings before they are rounded to float32, in which a large offset would leave no digits.
         self.register_buffer("origin", torch.zeros(self.size))
         self.is_wide = extractor is None and any(field.dtype == "float64" for field in fields)
-        self.register_buffer("learned", torch.tensor(learned), persistent=False)
+        self.register_buffer("learned", torch.tensor([*learned, *[False] * len(tracked)]), persistent=False)
         #: Whether the features are the observation's own numbers.
         self.is_plain = extractor is None and fields[0].key is None and not (fields[0].classes or fields[0].image)
 
@@ -57,13 +66,24 @@ class Encoder(nn.Module):
     def flatten(self, reading: Reading) -> Tensor:
         """All fields in one row each, at the precision that they came in."""
         if self.is_plain:
-            return reading[0] if reading[0].ndim == 2 else reading[0].reshape(-1, self.size)
-        parts = (self._prepare(field, part) for field, part in zip(self.sensor.fields, reading, strict=True))
-        return torch.cat([part.reshape(part.shape[0], -1) for part in parts], 1)
+            flat = reading[0] if reading[0].ndim == 2 else reading[0].reshape(-1, self.n_own)
+        else:
+            fields = enumerate(self.sensor.fields)
+            parts = (self._prepare(field, reading[index]) for index, field in fields if index != self.age_field)
+            flat = torch.cat([part.reshape(part.shape[0], -1) for part in parts], 1)
+        if self.size == self.n_own:
+            return flat
+        flat = flat if flat.is_floating_point() else flat.float()
+        measured, wanted = (flat.index_select(1, columns) for columns in self.tracked.to(flat.device))
+        return torch.cat([flat, measured - wanted], 1)
+
+    def age(self, reading: Reading) -> Tensor | None:
+        """The age that a reading states, (B, 1)."""
+        return None if self.age_field is None else reading[self.age_field].reshape(-1, 1).to(self.origin).round()
 
     def set_origin(self, reading: Reading) -> None:
         if self.is_wide:
-            self.origin.copy_(self.flatten(reading).median(0).values)
+            self.origin[: self.n_own] = self.flatten(reading).median(0).values[: self.n_own]
 
     def _prepare(self, field: Field, part: Tensor) -> Tensor:
         if field.classes:
@@ -80,14 +100,20 @@ class Encoder(nn.Module):
             state = torch.where(self.learned, features * (1 + power).rsqrt(), state)
         return state.clamp(-STATE_LIMIT, STATE_LIMIT)
 
+    def standardisation(self) -> tuple[Tensor, Tensor]:
+        """The shift and the gain from the observation's own numbers to the state, in float64 on the CPU."""
+        shift, origin, gain = (part.cpu().double() for part in (self.moments.shift, self.origin, self.moments.gain))
+        return shift + origin, gain * self.moments.count.cpu().sign()
+
     def forward(self, reading: Reading) -> Tensor:
         return self.standardise(self.features(reading))
 
     def restore(self, state: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
         """A state and its spread in the fixed features' own units, on the CPU."""
         scale = torch.where(self.learned, 1.0, self.moments.scale)
-        features = (state * scale + self.moments.shift * ~self.learned).cpu()
-        return features.double() + self.origin.cpu() if self.is_wide else features, (spread * scale).cpu()
+        features = (state[..., : self.size] * scale + self.moments.shift * ~self.learned).cpu()
+        features = features.double() + self.origin.cpu() if self.is_wide else features
+        return features[..., : self.n_own], (spread[..., : self.size] * scale)[..., : self.n_own].cpu()
 
     def without_gradients(self) -> AbstractContextManager[object]:
         """The mode to act in. The faster one would spoil a tensor that an extractor caches."""

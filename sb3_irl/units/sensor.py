@@ -12,6 +12,8 @@ type Observation = np.ndarray | dict[str, np.ndarray]
 #: A batch of observations: a tensor for each field.
 type Reading = list[Tensor]
 
+#: With an observer, this key of a `Dict` observation is the age of the others, in steps.
+AGE = "age"
 LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -49,8 +51,15 @@ class Sensor:
 
     fields: tuple[Field, ...]
 
-    def read(self, observation: Any) -> tuple[Reading, bool]:
-        """One observation or a batch as a checked batch on the CPU, and whether it came as a batch."""
+    def read(self, observation: Any, skipped: str | None = None) -> tuple[Reading, bool]:
+        """One observation or a batch as a checked batch on the CPU, and whether it came as a batch.
+
+        :param skipped: a key that need not be there, and is read as zeros
+        """
+        if skipped:
+            index = [field.key for field in self.fields].index(skipped)
+            others, batched = Sensor(self.fields[:index] + self.fields[index + 1 :]).read(observation)
+            return [*others[:index], torch.zeros(len(others[0]), *self.fields[index].shape), *others[index:]], batched
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
             raise ValueError(
                 "You have passed a tuple to the predict() function: Gymnasium's env.reset() returns (obs, info). "
@@ -77,6 +86,11 @@ class Sensor:
     def tensors(self, observation: Any) -> Reading:
         """A batch that is known to be sound."""
         return [torch.as_tensor(field.pick(observation)) for field in self.fields]
+
+
+def take(arrays: Any, index: Any) -> Any:
+    """Index an array, or each array of a dict."""
+    return {key: array[index] for key, array in arrays.items()} if isinstance(arrays, dict) else arrays[index]
 
 
 def require_finite(name: str, values: np.ndarray, first_env: int = 0) -> None:

@@ -1,4 +1,4 @@
-"""Export a zoo run's controller as one file: ONNX, or its own format if the name ends in .safetensors."""
+"""Export a zoo run's controller as ONNX, as C, or in its own format if the name ends in .safetensors."""
 
 import argparse
 from pathlib import Path
@@ -21,23 +21,27 @@ def main() -> None:
     parser.add_argument("--dt", type=float, help="seconds between calls (default: as trained)")
     parser.add_argument("--delay", type=int, help="the plant's delay in steps (default: as trained)")
     parser.add_argument("--max-rate", type=float, nargs="+", help="action units a second; one value, or one a dimension")
+    parser.add_argument("--max-age", type=int, help="by how many steps a reading may be late (default: as trained)")
+    parser.add_argument("--c", action="store_true", help="write irl.h and irl.c to a folder")
     parser.add_argument("--opset", type=int, help="the ONNX opset")
-    parser.add_argument("-o", "--output", type=Path, help="the file to write (default: ONNX, beside the model)")
+    parser.add_argument("-o", "--output", type=Path, help="the file or folder to write (default: beside the model)")
     args = parser.parse_args()
-    is_onnx = args.output is None or args.output.suffix.lower() != ".safetensors"
+    is_onnx = not args.c and (args.output is None or args.output.suffix.lower() != ".safetensors")
     if args.opset is not None and not is_onnx:
-        parser.error("--opset is for ONNX, and the output is a .safetensors file")
+        parser.error("--opset is for ONNX alone")
     options = {} if args.opset is None else {"opset": args.opset}
     try:
         choice = args.load_best, args.load_checkpoint, args.load_last_checkpoint
         _, path, _ = get_model_path(args.exp_id, args.folder, "irl", args.env, *choice)
-        controller = IRL.load(path, device="cpu", buffer_size=1).controller(args.dt, args.delay, args.max_rate)
-        output = args.output or Path(path).with_suffix(".onnx")
-        if is_onnx:
+        controller = IRL.load(path, device="cpu", buffer_size=1).controller(args.dt, args.delay, args.max_rate, args.max_age)
+        output = args.output or (Path(path).with_name("c") if args.c else Path(path).with_suffix(".onnx"))
+        if args.c:
+            controller.export_c(output)
+        elif is_onnx:
             controller.export_onnx(output, **options)
         else:
             controller.save(output)
-    except (AssertionError, OSError, ValueError) as error:
+    except (AssertionError, ImportError, OSError, ValueError) as error:
         parser.error(str(error))
     print(f"Wrote {output}: dt={controller.dt:g} s, delay={controller.delay} steps, max_rate={controller.max_rate}")
 

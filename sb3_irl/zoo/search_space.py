@@ -13,7 +13,6 @@ def sample(trial: Trial, n_actions: int, n_envs: int, additional_args: dict[str,
     trial.suggest_float("tau", 0.005, 0.1, log=True)
     trial.suggest_categorical("batch_size", [64, 128, 256])
     trial.suggest_int("n_steps", 1, 5)
-    trial.suggest_float("pessimism", 0, 1)
     trial.suggest_float("collocation_ratio", 0.125, 2, log=True)
     size = max(n_actions, 1)  # the zoo counts no actions in a Discrete space
     trial.suggest_float("target_entropy", -2 * size, 0.25 * size)
