@@ -1,6 +1,6 @@
 """The contestants: each is a zoo config or an algorithm's defaults, plus stated changes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import Any
 
@@ -21,12 +21,14 @@ class Agent:
     :param config: the package and the zoo config in it; None for the constructor's defaults
     :param changes: settings that replace the config's
     :param wrappers: the agent's own wrappers, as a zoo config spells them
+    :param penalised: whether it trains with the task's penalty
     """
 
     algo: str
     config: tuple[str, str] | None
     changes: dict[str, Any] = field(default_factory=dict)
     wrappers: Wrappers = ()
+    penalised: bool = False
 
     def settings(self, task: Task) -> dict[str, Any]:
         """The zoo entry with which this agent trains on `task`."""
@@ -38,6 +40,8 @@ class Agent:
         entry: dict[str, Any] = {**settings}
         if self.algo == IRL:
             entry |= task.irl
+        elif self.algo == PI:
+            entry |= task.pi
         else:
             entry |= task.peers
         if self.algo != IRL and entry.get("learning_starts", 0) > LONGEST_WARMUP:
@@ -70,7 +74,9 @@ def matched(wrappers: Wrappers = (), **changes: Any) -> Agent:
     return Agent(SAC, None, settings | {"policy_kwargs": {"net_arch": [128, 128]}} | changes, wrappers)
 
 
-IRL, SAC = "sb3_irl.IRL", "stable_baselines3.SAC"
+IRL, SAC, PI = "sb3_irl.IRL", "stable_baselines3.SAC", "benchmarks.classical.PI"
+FLAT = "gymnasium.wrappers.FlattenObservation"
+STACKED: Wrappers = FLAT, *history(), {"gymnasium.wrappers.FrameStackObservation": {"stack_size": 4}}, FLAT
 CONTINUOUS_ONLY = {SAC, "stable_baselines3.DDPG", "stable_baselines3.TD3", "sb3_contrib.TQC", "sb3_contrib.CrossQ"}
 CONTINUOUS_ONLY |= {"sbx.SAC", "sbx.DDPG", "benchmarks.rival.CategoricalSAC"}
 IDLE, RIVAL = "idle", "sac-categorical"
@@ -79,6 +85,12 @@ AGENTS = {
     IDLE: Agent("benchmarks.idle.Idle", None),
     "irl": bare(),
     "irl-glitches": Agent(IRL, None, wrappers=("benchmarks.wrappers.Glitches",)),
+    "irl-observer": bare(observer=True),
+    "irl-unconstrained": bare(constraints=None),
+    "pi": Agent(PI, None),
+    "sac-stacked": matched(STACKED),
+    "sac-fined": replace(matched(), penalised=True),
+    "recurrent-ppo": Agent("sb3_contrib.RecurrentPPO", None, {"policy": "MlpLstmPolicy", "normalize": True}, (FLAT,)),
     "irl-paper": bare(preset="paper"),
     RIVAL: Agent("benchmarks.rival.CategoricalSAC", None),
     "ddpg": peer("stable_baselines3.DDPG"),

@@ -29,6 +29,7 @@ class Idle(BaseAlgorithm):
         return self
 
     @override
-    def predict(self, observation: Any, *args: Any, **kwargs: Any) -> tuple[np.ndarray, None]:
-        """The action for each row of a batch of array observations."""
-        return np.stack([self.action] * len(observation)), None
+    def predict(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
+        """The action for each row of a batch of observations."""
+        rows = next(iter(observation.values())) if isinstance(observation, dict) else observation
+        return np.stack([self.action] * len(rows)), None

@@ -75,7 +75,7 @@ class Recorder(BaseCallback):
                 latest = max(reversed(paths), key=lambda path: min(len(path), TRACE_STEPS))
                 self.traces[phase] = [round(float(action), 2) for action in latest[:TRACE_STEPS, 0]]
                 for name, total in self.task.readings.items():
-                    values = [step[name] for episode in episodes for step in episode.readings]
+                    values = [step[name] for episode in episodes for step in episode.readings if name in step]
                     row[f"{phase}_{name}"] = float(getattr(np, total)(values))
         return row
 
@@ -94,7 +94,7 @@ def train(run: Run, models: Path | None = None) -> Record:
             task.env_id,
             logs,
             hyperparams=settings,
-            env_kwargs=task.env_kwargs,
+            env_kwargs=task.env_kwargs | ({"penalty": task.penalty} if agent.penalised else {}),
             eval_env_kwargs=task.env_kwargs | task.test_kwargs,
             eval_freq=0,
             seed=run.seed,

@@ -55,7 +55,8 @@ class Plant:
         max_age = whole("max_age", max_age, 0, LONGEST_DELAY - delay)
         if (delay + max_age) * dt > LONGEST_DELAY * self.dt * (1 + 1e-9):
             raise ValueError(
-                f"delay={delay} and max_age={max_age} at dt={dt:g} are longer than {LONGEST_DELAY} training steps of {self.dt:g} s"
+                f"delay={delay} and max_age={max_age} at dt={dt:g} are longer than "
+                f"{LONGEST_DELAY} training steps of {self.dt:g} s"
             )
         max_rate = self.max_rate if max_rate is None else rate("max_rate", max_rate)
         return replace(self, dt=dt, delay=delay, max_rate=max_rate, max_age=max_age)
