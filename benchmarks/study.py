@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from benchmarks.studies import cost, deployment
+from benchmarks.studies import cost, deployment, machine
 
 STUDIES = {
     study.__name__: study
@@ -15,6 +15,12 @@ STUDIES = {
         deployment.delay,
         deployment.frequency,
         deployment.coverage,
+        deployment.wifi,
+        deployment.mass,
+        machine.logs,
+        machine.hopper_logs,
+        machine.guide,
+        machine.real_time,
         cost.latency,
         cost.scaling,
         cost.throughput,

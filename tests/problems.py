@@ -197,3 +197,25 @@ class Faulty(gym.Wrapper):
         if self.steps != self.at:
             return observation, reward
         return (observation, self.value) if self.field == "reward" else (np.full_like(observation, self.value), reward)
+
+
+class Tank(gym.Env):
+    """A level that lags behind its valve. It observes the level and a set point, and overflows at 1.5."""
+
+    dt = 0.05
+
+    def __init__(self, set_points=(-0.5, 0.5)):
+        self.observation_space, self.action_space = spaces.Box(-np.inf, np.inf, (2,)), spaces.Box(-1, 1, (1,))
+        self.set_points, self.levels, self.actions = set_points, [], []
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.level, self.wanted, self.steps = 0.0, self.np_random.uniform(*self.set_points), 0
+        return np.float32([self.level, self.wanted]), {}
+
+    def step(self, action):
+        self.level, self.steps = 0.9 * self.level + 0.2 * action.item(), self.steps + 1
+        self.levels.append(self.level)
+        self.actions.append(action.item())
+        observation = np.float32([self.level, self.wanted])
+        return observation, 2 - abs(self.level - self.wanted), abs(self.level) > 1.5, self.steps >= 50, {}

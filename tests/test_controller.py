@@ -189,7 +189,8 @@ def test_onnx_matches_over_an_episode_without_torch(tmp_path):
 import json, sys
 sys.modules["torch"] = sys.modules["sb3_irl"] = None
 import numpy as np, onnxruntime
-session, state, actions = onnxruntime.InferenceSession(sys.argv[1]), np.zeros((1, 2), np.float32), []
+session, actions = onnxruntime.InferenceSession(sys.argv[1]), []
+state = np.zeros((1, session.get_inputs()[-1].shape[1]), np.float32)
 for observation in np.float32(json.load(sys.stdin)):
     action, state = session.run(None, {"observation": observation[None], "state": state})
     actions.append(action[0].tolist())

@@ -19,7 +19,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from sb3_irl import IRL, MlpPolicy
+from sb3_irl import IRL, Controller, MlpPolicy
 from tests.problems import Counter, Reach, Sampled, sample_paths, tiny, weights
 
 DATA = Path(__file__).parent / "data"
@@ -28,7 +28,7 @@ RELEASED = sorted(path.parent for path in DATA.rglob("actions.json"))
 
 @pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: str(folder.relative_to(DATA)))
 def test_released_files_open_whole_act_the_same_and_learn_on(folder, tmp_path):
-    """These were saved on Python 3.11. Never regenerate them: a new format adds a folder and a migration."""
+    """Those of format 1 were saved on Python 3.11. Never regenerate them: a new format adds a folder and a migration."""
     expected = json.loads((folder / "actions.json").read_text())
     observations, env = np.float32(expected["observations"]), make_vec_env("Pendulum-v1")
     env = VecNormalize(env) if folder.name == "normalized" else env
@@ -39,6 +39,9 @@ def test_released_files_open_whole_act_the_same_and_learn_on(folder, tmp_path):
     for agent in (model, IRL.load(tmp_path / "again"), *policies):
         assert_allclose([agent.predict(each, deterministic=True)[0] for each in observations], expected["actions"], atol=1e-5)
     assert_allclose(list(map(model.controller(), observations)), expected.get("commands", expected["actions"]), atol=1e-5)
+    for path in folder.glob("controller.safetensors"):
+        twin = model.controller(delay=(shipped := Controller.load(path)).delay)
+        assert_allclose(list(map(shipped, observations)), list(map(twin, observations)), atol=1e-5)
     assert model.policy.optimizer.state
     model.load_replay_buffer(folder / "buffer.pkl")
     assert_allclose(model.replay_buffer.rewards.sum(), expected["reward_sum"], rtol=1e-6)

@@ -85,7 +85,7 @@ def test_a_truncated_foreign_or_newer_file_is_named(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="not a whole controller file"):
             Controller.load(path)
-    path.write_bytes(whole.replace(b'"version":"1"', b'"version":"9"'))
+    path.write_bytes(whole.replace(b'"version":"2"', b'"version":"9"'))
     with pytest.raises(ValueError, match=r"format 9.*Upgrade"):
         Controller.load(path)
     with pytest.raises(FileNotFoundError):
@@ -100,7 +100,10 @@ def test_onnx_is_quiet_takes_an_opset_and_recovers_from_a_broken_state(opset, tm
     assert capfd.readouterr() == ("", "") and not recwarn.list
     model = onnx.load(tmp_path / "file")
     assert (model.opset_import[0].version, model.ir_version) == (opset, 10)
-    inputs = {"observation": np.ones((1, 3), np.float32), "state": np.float32([[np.nan, np.inf]])}
+    inputs = {
+        "observation": np.ones((1, 3), np.float32),
+        "state": np.float32([[np.nan, np.inf, *[np.nan] * (controller.state.size - 2)]]),
+    }
     action, state = onnxruntime.InferenceSession(tmp_path / "file").run(None, inputs)
     assert_allclose(action[0], controller(np.ones(3)), atol=1e-5)
     assert_allclose(state, controller.state, atol=1e-5)

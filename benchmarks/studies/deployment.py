@@ -8,13 +8,27 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3 import SAC
 
+from benchmarks.rig import OLDEST, WIFI, Network
 from benchmarks.wrappers import PendulumRate
-from sb3_irl import IRL
+from sb3_irl import IRL, Controller
 from sb3_irl.metrics import evaluate
 from sb3_irl.wrappers import ActionDelay
 
 Rows = Iterator[dict[str, Any]]
+POLE = "InvertedPendulum-v5"
 DELAYS = {"Pendulum-v1": (0, 1, 2, 3, 5, 7, 10), "Hopper-v4": (0, 1, 3, 5, 10), "Walker2d-v4": (0, 1, 3, 5, 10)}
+
+
+class Receiver:
+    """A controller at the far end of a `Network`. A lost reading leaves the last one, which it has already seen."""
+
+    def __init__(self, controller: Controller) -> None:
+        self.controller = controller
+
+    def predict(self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True) -> Any:
+        if episode_start:
+            self.controller.reset()
+        return self.controller(observation["reading"], observation["age"] if self.controller.max_age else None), None
 
 
 def trained(models: Path, task: str, n_seeds: int = 5) -> Iterator[tuple[int, IRL]]:
@@ -36,6 +50,30 @@ def delay(models: Path) -> Rows:
                 env = ActionDelay(gym.make(task), steps)
                 returns = {known: evaluate(model.controller(delay=known), env).mean_return for known in {steps, 0}}
                 yield {"task": task, "seed": seed, "delay": steps, "forecast": returns[steps], "no_forecast": returns[0]}
+
+
+def wifi(models: Path) -> Rows:
+    """Return over Wi-Fi that also loses a tenth of the readings, without retraining."""
+    for task in (POLE, "Hopper-v4"):
+        for seed, model in trained(models, task):
+            env = Network(gym.make(task), WIFI)
+            agents = {"told_the_age": Receiver(model.controller(max_age=OLDEST)), "not_told": Receiver(model.controller())}
+            row = {"task": task, "seed": seed, "clean": evaluate(model.controller(), gym.make(task)).mean_return}
+            yield row | {name: evaluate(agent, env).mean_return for name, agent in agents.items()}
+
+
+def mass(models: Path) -> Rows:
+    """Return under a delay of 3, on a cart and pole whose masses are not the trained ones."""
+    for seed, model in trained(models, POLE):
+        for factor in (0.7, 1.0, 1.4):
+            env = gym.make(POLE)
+            env.unwrapped.model.body_mass *= factor
+            env.unwrapped.model.body_inertia *= factor
+            yield {
+                "seed": seed,
+                "mass": factor,
+                "return": evaluate(model.controller(delay=3), ActionDelay(env, 3)).mean_return,
+            }
 
 
 def frequency(models: Path) -> Rows:

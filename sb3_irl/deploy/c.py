@@ -24,7 +24,7 @@ def generate(spec: Spec, step: Step) -> dict[str, str]:
     fields = {name: part for name, part in inputs.items() if name.startswith("observation")}
     arguments, layout, size = [], [], 0
     for name, part in fields.items():
-        arguments.append(f"(const void *)(observation + {size})")
+        arguments.append(f"(void *)(observation + {size})")
         layout.append(f" *   from {size}: {_comment(name)}, shape {tuple(part.shape[1:])}")
         size += part.numel()
     plant = spec.plant
@@ -40,7 +40,7 @@ def generate(spec: Spec, step: Step) -> dict[str, str]:
         "max_age": plant.max_age,
         "observations": ", ".join(arguments),
         "age_parameter": "int age, " if plant.max_age else "",
-        "age_argument": "(const void *)&(const float){(float)age}, " if plant.max_age else "",
+        "age_argument": "(void *)&(const float){(float)age}, " if plant.max_age else "",
     }
     return {
         name: Template((files(__package__) / f"{name}.in").read_text(encoding="utf-8")).substitute(values)
@@ -51,6 +51,8 @@ def generate(spec: Spec, step: Step) -> dict[str, str]:
 def _private(graph: str) -> str:
     """The translator's code with nothing exported, and without its comments, which quote the user's keys."""
     graph = re.sub(r"(?ms)^/\*.*?^ \*/\n|^extern const [^\n]*\n", "", graph)
+    # Before C23, an array of arrays does not convert to a constant one.
+    graph = re.sub(r"(?m)^ +node\d+\w*\(.*\);$", lambda call: re.sub(r"(?<=[( ])(?=tmp\d)", "(void *)", call[0]), graph)
     return re.sub(r"(?m)^(?=const |(?:void|_Bool) irl_graph)", "static EMX_UNUSED ", graph)
 
 
