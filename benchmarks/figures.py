@@ -164,11 +164,20 @@ def frequency(table: pd.DataFrame) -> Figure:
 
 
 def latency(table: pd.DataFrame) -> Figure:
-    figure, panels = _panels(table["task"].nunique())
+    figure, panels = _panels(table["task"].nunique(), 4.5)
     for axes, (task, group) in zip(panels, table.groupby("task", sort=False), strict=True):
-        names = group["interface"] + ", delay " + group["delay"].astype(str)
+        names = group["interface"] + ", " + group["feature"]
         tails = [np.zeros(len(group)), group["p99_us"] - group["median_us"]]
         axes.barh(names, group["median_us"], xerr=tails, color=np.where(names.str.startswith("sac"), "tab:brown", "grey"))
         axes.set(title=task, xlabel="µs: median, and 99th percentile")
         axes.invert_yaxis()
     return figure
+
+
+def step_response(table: pd.DataFrame) -> Figure:
+    figure, panels = _panels(table["task"].nunique())
+    for axes, (task, group) in zip(panels, table.groupby("task", sort=False), strict=True):
+        for name, style in {"set point": "C7--", "pi": "C1", "irl": "k"}.items():
+            axes.plot(group["step"], group[name], style, label=name)
+        axes.set(title=task, xlabel="step", ylabel="the first tracked value")
+    return _legend(figure)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from benchmarks import figures, leaders, tables
 from benchmarks.agents import ABLATIONS, AGENTS, IDLE, RIVAL, RIVALS, SWEEP
 from benchmarks.records import RESULTS, Record
-from benchmarks.suites import CLASSIC, CONTROL_SUITE, HARDWARE, HELD_OUT, LOCOMOTION, PENDULUM
+from benchmarks.suites import CLASSIC, CONTROL_SUITE, HARDWARE, HELD_OUT, LOCOMOTION, PENDULUM, SENSORS, SET_POINTS
 from benchmarks.tasks import find_task
 
 #: Text, and pictures with their names.
@@ -28,6 +28,15 @@ seeds, in steps and in seconds. A dash is never, within the budget. Brackets hol
 STUDIES = {
     "continuity": ("Increment size against dt", None, figures.continuity),
     "delay": ("Delay added after training", lambda table: tables.by_seed(table, ["task", "delay"]), figures.delay),
+    "wifi": ("Late and lost readings, with no retraining", lambda table: tables.by_seed(table, ["task"]), None),
+    "mass": ("A delay of 3 on a plant of another mass", lambda table: tables.by_seed(table, ["mass"]), None),
+    "step_response": ("Step responses beside a tuned PI controller", None, figures.step_response),
+    "logs": ("Learning on the machine", lambda table: tables.by_seed(table, ["start"]), None),
+    "hopper_logs": ("Hopper from a mediocre policy's logs", lambda table: tables.by_seed(table, ["start"]), None),
+    "guide": ("Under a guide that holds the wrong set point", lambda table: tables.by_seed(table, ["start"]), None),
+    "real_time": ("Pendulum at 200 Hz, in real time", tables.plain, None),
+    "c_export": ("The C export", tables.plain, None),
+    "parallel": ("Many environments at once", tables.plain, None),
     "frequency": ("A controller at another rate", lambda table: tables.by_seed(table, ["hertz"]), figures.frequency),
     "coverage": ("Coverage of the forecast's spread", lambda table: tables.by_seed(table, ["task", "horizon"], 2), None),
     "latency": ("Latency", tables.plain, figures.latency),
@@ -94,6 +103,8 @@ def _learning(results: tables.Results) -> Page:
         ("locomotion", "Locomotion"): LOCOMOTION,
         ("classic", "Classic control: the paper's Figure 3"): CLASSIC,
         ("hardware", "Training under a rate limit, a delay or a high rate"): HARDWARE,
+        ("sensors", "Real sensors"): SENSORS,
+        ("set-points", "Set points and constraints"): SET_POINTS,
         ("held-out", "Held-out tasks"): HELD_OUT,
     }
     others = sorted(trained.difference(*groups.values()))

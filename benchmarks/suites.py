@@ -19,6 +19,8 @@ CONTROL_SUITE = (
     "dmc-quadruped-walk",
 )
 LUNAR_LANDER, MOTOR = "LunarLanderContinuous-v3", "motor-currents"
+NOISY, RIG, POLE_RIG, POSITIONS = SENSORS = "Pendulum-noisy", "Pendulum-rig", "InvertedPendulum-rig", "Hopper-positions"
+REACTOR, BAND, TRACKING, LIMIT = SET_POINTS = "reactor", "reactor-band", "motor-tracking", "motor-limit"
 #: Never used to choose a default. Tuning on one of these means replacing it here.
 (PUSHER,) = HELD_OUT = ("Pusher-v5",)
 #: Where the published results are compared, and the length of a long run.
@@ -73,6 +75,27 @@ SUITES = {
         *runs("Pendulum-delay4", 3, {"irl": 2_000, "sac-history": 10_000}),
         *runs("Pendulum-100Hz", 3, {"irl": 6_000, "sbx-sac": 15_000, "sbx-ddpg": 15_000}),
         *runs("Pendulum-200Hz", 3, {"irl": 30_000, "sbx-sac": 30_000, "sbx-ddpg": 30_000}),
+    ],
+    "sensors": [
+        *runs(NOISY, 5, {"irl": 4_000, "sac-stacked": 4_000, "recurrent-ppo": 4_000}),
+        *(
+            run
+            for task in (RIG, POLE_RIG)
+            for run in runs(task, 3, dict.fromkeys(("irl", "sac-stacked", "recurrent-ppo"), 5_000))
+        ),
+        *runs(POSITIONS, 3, {"irl": 100_000, "sac-stacked": 100_000}),
+        *runs(PENDULUM, 3, {"irl-observer": 4_000}),
+        *runs("InvertedPendulum-v5", 3, {"irl": 3_000}),
+    ],
+    "set-points": [
+        *(Run(task, "pi", 0, 0) for task in SET_POINTS),
+        *runs(REACTOR, 3, {"irl": 10_000}),
+        *runs(TRACKING, 3, {"irl": 30_000}),
+        *(
+            run
+            for task in (BAND, LIMIT)
+            for run in runs(task, 3, dict.fromkeys(("irl", "irl-unconstrained", "sac-fined"), 6_000))
+        ),
     ],
     "glitches": runs(HOPPER, 3, {"irl": COMMON_STEPS, "irl-glitches": COMMON_STEPS})
     + runs(PENDULUM, 3, {"irl": 1_500, "irl-glitches": 1_500}),

@@ -101,7 +101,7 @@ class IRLPolicy(BasePolicy):
         normalize_images: bool = True,
         optimizer_class: type[torch.optim.Optimizer] = torch.optim.AdamW,
         optimizer_kwargs: dict[str, Any] | None = None,
-        n_critics: int = NETWORK["n_critics"],
+        n_critics: int | None = NETWORK["n_critics"],
         layer_norm: bool = NETWORK["layer_norm"],
         batch_norm: bool = NETWORK["batch_norm"],
         n_bins: int = NETWORK["n_bins"],
@@ -144,11 +144,14 @@ class IRLPolicy(BasePolicy):
         self.law = design.law(encoder, actuator, design.trained)
         pi, qf, ese = _hidden_sizes(net_arch)
         architecture = Architecture(qf, activation_fn, layer_norm, batch_norm and not layer_norm)
-        critic = design.n_inputs(encoder, actuator), actuator.size, architecture, whole("n_critics", n_critics, 1)
+        critic = design.n_inputs(encoder, actuator), actuator.size, architecture
+        members = None if n_critics is None else whole("n_critics", n_critics, 1)
         self.networks = Networks(
             design.actor(encoder, actuator, Architecture(pi, activation_fn, batch_norm=batch_norm)),
             design.estimator(encoder, actuator, Architecture(ese, activation_fn)),
-            CategoricalEstimator(*critic, whole("n_bins", n_bins, 21)) if n_bins else ValueEstimator(*critic),
+            CategoricalEstimator(*critic, members, whole("n_bins", n_bins, 21))
+            if n_bins
+            else ValueEstimator(*critic, members or 2),
         )
         self.optimizer = self._make_optimizer(lr_schedule(1))
         learning = self.actor, self.estimator, self.critic

@@ -196,7 +196,7 @@ def test_in_real_time_it_learns_saves_and_survives_ctrl_c(tmp_path):
 def test_a_learner_that_dies_raises_in_learn():
     model = tiny(Paced(Tank()), real_time=True)
     with pytest.raises(RuntimeError, match=r"(?s)learner's process ended.*-9"):
-        model.learn(50_000, lambda *args: [learner.kill() for learner in learners()] != None)
+        model.learn(50_000, lambda *args: all(learner.kill() is None for learner in learners()))
     model.learning_rate = 1e30
     with pytest.raises(RuntimeError, match="diverged"):
         model.learn(50_000)

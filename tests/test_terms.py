@@ -19,6 +19,8 @@ def test_each_term_moves_its_own_network_alone(term, plant):
     terms = dict.fromkeys(TERMS, 0) | {term: 1}
     no_decay = {"optimizer_class": torch.optim.SGD}
     model = tiny(Sampled(), terms=terms, lipschitz_bound=0, policy_kwargs=no_decay, learning_starts=30, **plant).learn(30)
+    if term in ("forecast", "imitation"):  # these wait for experience, and for a lesson
+        model.experience, model._lesson = 5_000, (5_000, False)
     networks = model.policy.networks
     parts = {name: list(getattr(networks, name).parameters()) for name in ("actor", "estimator", "critic")}
     parts["temperature"] = [networks.log_temperature]
@@ -26,13 +28,14 @@ def test_each_term_moves_its_own_network_alone(term, plant):
     model.train(gradient_steps=2, batch_size=64)
     unmoved = partial(torch.allclose, rtol=3e-7, atol=0)  # weights are brought back to length 1, which rounds them
     moved = {name for name, part in parts.items() if not all(map(unmoved, part, before[name], strict=True))}
-    never_out_of_range = term == "range" and model.increment != "euler"
-    assert moved == (set() if never_out_of_range else {term if term == "temperature" else TERMS[term]})
+    idle = (term == "range" and model.increment != "euler") or (term == "imitation" and model.timing == "previous")
+    assert moved == (set() if idle else {term if term == "temperature" else TERMS[term]})
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_every_term_works_under_either_preset_and_is_logged(preset, tmp_path):
-    model = tiny(Sampled(), preset=preset, terms=dict.fromkeys(TERMS, 0.5), n_steps=2)
+    model = tiny(Sampled(), preset=preset, terms=dict.fromkeys(TERMS, 0.5), n_steps=2, timing="current").learn(30)
+    model.experience, model._lesson, model._share_held = 5_000, (5_000, False), lambda: 1
     model.set_logger(configure(str(tmp_path), ["csv"]))
     model.learn(60, log_interval=1)
     last = np.genfromtxt(tmp_path / "progress.csv", delimiter=",", names=True, deletechars="")[-1]

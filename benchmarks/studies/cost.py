@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
@@ -22,10 +22,11 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import SAC
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.studies.deployment import Rows
-from sb3_irl import IRL
+from sb3_irl import IRL, Controller
 
 ALGORITHMS: dict[str, tuple[str, dict[str, Any]]] = {
     "irl": ("sb3_irl.IRL", {}),
@@ -37,7 +38,7 @@ ALGORITHMS: dict[str, tuple[str, dict[str, Any]]] = {
 
 def _percentiles(call: Callable[[], Any]) -> dict[str, float]:
     times = []
-    for _ in range(5_500):
+    for _ in range(2_500):
         start = time.perf_counter()
         call()
         times.append(1e6 * (time.perf_counter() - start))
@@ -50,19 +51,82 @@ def latency(models: Path) -> Rows:
     options.intra_op_num_threads = 1
     for task in ("Pendulum-v1", "Walker2d-v4"):
         observation = gym.make(task).reset(seed=0)[0].astype(np.float32)
-        calls: dict[tuple[str, int], Callable[[], Any]]
-        calls = {("sac predict", 0): partial(SAC("MlpPolicy", task).predict, observation, deterministic=True)}
-        for delay in (0, 1, 5):
-            model = IRL("MlpPolicy", task, delay=delay)
-            controller = model.controller()
+        calls: dict[tuple[str, str], Callable[[], Any]]
+        calls = {("sac predict", "plain"): partial(SAC("MlpPolicy", task).predict, observation, deterministic=True)}
+        for feature, (model, controller) in _featured(task):
             with tempfile.TemporaryDirectory() as folder:
                 controller.export_onnx(f"{folder}/model.onnx")
                 session = onnxruntime.InferenceSession(f"{folder}/model.onnx", options)
-            calls["predict", delay] = partial(model.predict, observation, deterministic=True)
-            calls["controller", delay] = partial(controller, observation)
-            calls["onnx", delay] = partial(session.run, None, {"observation": observation[None], "state": controller.state})
-        for (name, delay), call in calls.items():
-            yield {"task": task, "interface": name, "delay": delay, **_percentiles(call)}
+            inputs = {"observation": observation[None], "state": controller.state}
+            if not controller.max_age:
+                calls["predict", feature] = partial(model.predict, observation, deterministic=True)
+            calls["controller", feature] = partial(controller, observation)
+            ages = {"age": np.zeros((1, 1), np.float32)} if controller.max_age else {}
+            calls["onnx", feature] = partial(session.run, None, inputs | ages)
+        for (name, feature), call in calls.items():
+            yield {"task": task, "feature": feature, "interface": name, **_percentiles(call)}
+
+
+def _featured(task: str) -> Iterator[tuple[str, tuple[IRL, Controller]]]:
+    size = gym.make(task).observation_space.shape[0]
+    features: dict[str, dict[str, Any]] = {"plain": {}, "delay=5": {"delay": 5}, "observer": {"observer": True}}
+    features |= {
+        "max_age=4": {},
+        "track": {"track": {0: 1}},
+        "constraints": {"constraints": (-np.inf, [np.inf] * (size - 1) + [5])},
+    }
+    for name, options in features.items():
+        model = IRL("MlpPolicy", task, **options)
+        yield name, (model, model.controller(max_age=4 * (name == "max_age=4")))
+
+
+TIMER = """
+#include <stdio.h>
+#include <time.h>
+#include "irl.h"
+int main(void) {
+    static irl_state state;
+    float observation[IRL_OBSERVATION_SIZE] = {1}, action[IRL_ACTION_SIZE];
+    clock_t start = clock();
+    irl_reset(&state);
+    for (int i = 0; i < 2000; ++i) irl_step(&state, observation, AGE action);
+    printf("%g", (clock() - start) * 1e6 / CLOCKS_PER_SEC / 2000);
+}
+"""
+CORTEX_M4 = "arm-none-eabi-gcc -Os -mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16 -fstack-usage -c irl.c"
+
+
+def c_export(models: Path) -> Rows:
+    """On Pendulum: microseconds a step on this machine, and kilobytes for a Cortex-M4, without the maths library."""
+    for feature, (_, controller) in _featured("Pendulum-v1"):
+        with tempfile.TemporaryDirectory() as folder:
+            run = partial(subprocess.check_output, cwd=folder, text=True)
+            controller.export_c(folder)
+            Path(folder, "timer.c").write_text(TIMER.replace("AGE", "0," * bool(controller.max_age)))
+            run(["cc", "-O2", "timer.c", "irl.c", "-lm", "-o", "timer"])
+            run(CORTEX_M4.split())
+            text, data, static = map(int, run(["arm-none-eabi-size", "irl.o"]).split()[6:9])
+            frames = sorted(int(line.split()[-2]) for line in Path(folder, "irl.su").read_text().splitlines())
+            ram = data + static + sum(frames[-3:]) + controller.state.nbytes  # calls are three deep
+            yield {
+                "feature": feature,
+                "us": float(run([f"{folder}/timer"])),
+                "flash_kb": (text + data) / 1e3,
+                "ram_kb": ram / 1e3,
+            }
+
+
+def parallel(models: Path) -> Rows:
+    """Seconds from construction to Pendulum's goal with many environments, without evaluation; at most 60."""
+    for n_envs, name in [*product((1, 8, 64, 1_024), ["sb3_irl.IRL"]), (8, "stable_baselines3.PPO")]:
+        began, test = time.perf_counter(), make_vec_env("Pendulum-v1", 10, seed=1_000)
+        model, seconds, result = resolve_name(name)("MlpPolicy", make_vec_env("Pendulum-v1", n_envs), seed=0), 0.0, -np.inf
+        while result < -200 and seconds < 60:
+            model.learn(max(100, model.num_timesteps // 10), reset_num_timesteps=False)
+            seconds += time.perf_counter() - began
+            test.seed(1_000)
+            result, began = np.mean(evaluate_policy(model, test)[0]), time.perf_counter()
+        yield {"algorithm": name, "environments": n_envs, "steps": model.num_timesteps, "seconds": seconds, "return": result}
 
 
 class Noise(gym.Env):

@@ -8,10 +8,12 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3 import SAC
 
+from benchmarks.classical import PI
 from benchmarks.rig import OLDEST, WIFI, Network
+from benchmarks.tasks import TASKS
 from benchmarks.wrappers import PendulumRate
 from sb3_irl import IRL, Controller
-from sb3_irl.metrics import evaluate
+from sb3_irl.metrics import evaluate, play
 from sb3_irl.wrappers import ActionDelay
 
 Rows = Iterator[dict[str, Any]]
@@ -74,6 +76,18 @@ def mass(models: Path) -> Rows:
                 "mass": factor,
                 "return": evaluate(model.controller(delay=3), ActionDelay(env, 3)).mean_return,
             }
+
+
+def step_response(models: Path) -> Rows:
+    """The first seed's tracker beside the tuned PI, on the same episode."""
+    for name, n_steps in {"reactor": 120, "motor-tracking": 60}.items():
+        task, (_, model) = TASKS[name], next(trained(models, name))
+        agents = {"pi": PI("MlpPolicy", task.make(), **task.pi), "irl": model}
+        paths = {label: np.array(play(agent, task.make(test=True), 1_000).observations) for label, agent in agents.items()}
+        measured, wanted = next(iter(task.pi["track"].items()))
+        for step in range(n_steps):
+            values = {label: path[step, measured] for label, path in paths.items()}
+            yield {"task": name, "step": step, "set point": paths["pi"][step, wanted], **values}
 
 
 def frequency(models: Path) -> Rows:

@@ -105,19 +105,20 @@ class Config:
         half_life = HEAD_START_STEPS if self.options.max_rate is None else LIMITED_HEAD_START_STEPS
         return 1 / (1 + (experience * self.options.h / half_life) ** 2)
 
-    def at(self, experience: int, ends: bool = False, safe_horizon: float = math.inf, lesson: Lesson | None = None) -> Options:
+    def at(
+        self, experience: int, ends: bool = False, longest_horizon: float = math.inf, lesson: Lesson | None = None
+    ) -> Options:
         """The options in force after so many transitions.
 
         :param ends: whether episodes terminate. The default discount then looks further from the start, to see that coming.
-        :param safe_horizon: the steps over which running costs add up to the plant's penalty for terminating. The default
-            discount looks half as far at most, or it would pay to trip the plant and be done with them.
+        :param longest_horizon: the most steps that the default discount may look ahead
         """
         options, scarcity = self.options, self.scarcity(experience)
         values: dict[str, Any] = {
             name: schedule.at(getattr(options, name), experience, scarcity) for name, schedule in self.schedules.items()
         }
         if "gamma" in values:
-            values["gamma"] = min(max(values["gamma"], ends * (1 - 1 / HORIZON_STEPS[0])), max(1 - 2 / safe_horizon, 0.5))
+            values["gamma"] = min(max(values["gamma"], ends * (1 - 1 / HORIZON_STEPS[0])), 1 - 1 / longest_horizon)
         if "policy_delay" in values:
             values["policy_delay"] = round(values["policy_delay"])
         if "n_steps" in values:  # never less than a reference step

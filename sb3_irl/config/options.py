@@ -43,8 +43,10 @@ TERMS = {
 }
 DEFAULT_TERMS = dict.fromkeys(("td", "collocation", "likelihood", "termination", "improvement", "temperature"), 1.0)
 DEFAULT_TERMS |= {"prediction": 10.0, "forecast": 10.0, "imitation": 10.0}
-#: A tracking APG reads a history that the ESE cannot imagine. Its moves are clipped, and only `range` has a slope out there.
-TRACKING_TERMS = {"collocation": 0.0, "range": 0.3}
+#: The ESE cannot imagine a tracker's history, nor an observer's corrections.
+RECALLING_TERMS = {"collocation": 0.0}
+#: A tracker's moves are clipped, and only this term has a slope out there.
+TRACKING_TERMS = {"range": 0.3}
 
 type Check = Callable[[str, Any], Any]
 
@@ -219,7 +221,7 @@ class Options:
     buffer_size: int = _option(_count, 1_000_000, "Transitions that the replay buffer holds.", changes="on load")
     n_steps: int = _option(
         partial(whole, low=1, high=1_000),
-        lambda o: min(max(steps_in_reference(o.h), TD_STEPS), 20),
+        lambda o: 1 if o.track else min(max(steps_in_reference(o.h), TD_STEPS), 20),
         "The length of TD targets.",
         schedule=HeadStart(0),
     )
@@ -235,7 +237,7 @@ class Options:
     )
     terms: Mapping[str, float] = _option(
         _terms,
-        lambda o: DEFAULT_TERMS | (TRACKING_TERMS if o.track else {}),
+        lambda o: DEFAULT_TERMS | (RECALLING_TERMS if o.recalls else {}) | (TRACKING_TERMS if o.track else {}),
         "Weights of the loss terms, merged into the preset's.",
     )
 

@@ -33,7 +33,6 @@ PAPER: dict[str, Any] = {
         "generator": 1,
         "action_lipschitz": 0.01,
         "range": 1,
-        "imitation": 10,
         "temperature": 1,
     },
 }
@@ -45,7 +44,7 @@ NETWORKS: dict[str, dict[str, Any]] = {
         "net_arch": [128, 128],
         "adaptive": True,
         "activation_fn": "GELU",
-        "n_critics": 1,
+        "n_critics": None,
         "n_bins": 51,
         "layer_norm": False,
         "batch_norm": True,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 #: The default horizon grows by one step for so many steps of experience.
 STEPS_A_STEP = 200
 #: Deference to a lesson has halved after this many reference steps on the plant, and ends when this much is left.
-LESSON_STEPS, FORGOTTEN = 500, 0.003
+LESSON_STEPS, FORGOTTEN = 1_000, 0.003
 
 
 @dataclass(frozen=True)

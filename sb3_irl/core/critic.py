@@ -45,6 +45,13 @@ class ValueEstimator(nn.Module):
     def set_horizon(self, horizon: float) -> None:
         """Say over how many reference steps a value adds rewards up."""
 
+    def is_staffed(self) -> bool:
+        """Whether it is settled how many members work."""
+        return True
+
+    def staff(self, falls: bool) -> None:
+        """Settle that, given whether the first episodes have terminated."""
+
 
 class CategoricalEstimator(ValueEstimator):
     """Q networks that each give a distribution over bins, and learn by cross-entropy.
@@ -52,16 +59,20 @@ class CategoricalEstimator(ValueEstimator):
     No target can pull harder than any other, so a rare penalty does not drown small differences. The bins are evenly
     spaced in asinh(Q), which makes them fine near the mean value and lets them reach far from it. The mean is taken in
     asinh(Q) too: in Q, the least chance on a far bin would outweigh the difference between two actions.
+
+    :param members: None is two where the first episodes terminate, and else one. A body that falls needs the caution of
+        the lower of two values, and a task that has yet to show a reward is only held back by it.
     """
 
     centred = True
     horizon: Tensor
+    n_working: Tensor
     places: Tensor
     edges: Tensor
 
-    def __init__(self, n_states: int, n_actions: int, architecture: Architecture, members: int, n_bins: int) -> None:
+    def __init__(self, n_states: int, n_actions: int, architecture: Architecture, members: int | None, n_bins: int) -> None:
         nn.Module.__init__(self)
-        self.nets = nn.ModuleList(make_mlp(n_states + n_actions, n_bins, architecture) for _ in range(members))
+        self.nets = nn.ModuleList(make_mlp(n_states + n_actions, n_bins, architecture) for _ in range(members or 2))
         places = torch.linspace(-1, 1, n_bins) * math.asinh(REACH / FINE)
         spacing = (places[1] - places[0]).item()
         self.blur = BLUR * spacing
@@ -69,18 +80,22 @@ class CategoricalEstimator(ValueEstimator):
         self.register_buffer("places", places, persistent=False)
         self.register_buffer("edges", edges, persistent=False)
         self.register_buffer("horizon", torch.ones(()))
+        self.register_buffer("n_working", torch.tensor(float(members or 0)))
+        self._working: list[MLP] = list(self.nets)  # type: ignore[arg-type]
         for net in self.nets:  # a flat start would give the outermost bins far too much say
             net.get_parameter(f"bias{len(architecture.hidden)}").data.sub_(2 * places.abs())
 
     @override
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         point = torch.cat([state, action], 1)
-        return torch.stack([net.forward(point).softmax(1) @ self.places for net in self.nets]).sinh() * (FINE * self.horizon)
+        return torch.stack([net.forward(point).softmax(1) @ self.places for net in self._working]).sinh() * (
+            FINE * self.horizon
+        )
 
     @override
     def fit(self, state: Tensor, action: Tensor) -> Tensor:
         point = torch.cat([state, action], 1)
-        outputs = [net.fit(point).log_softmax(1) for net in self.nets]  # type: ignore[operator]
+        outputs = [net.fit(point).log_softmax(1) for net in self._working]
         return outputs[0][None] if len(outputs) == 1 else torch.stack(outputs)
 
     @override
@@ -96,6 +111,15 @@ class CategoricalEstimator(ValueEstimator):
     @override
     def set_horizon(self, horizon: float) -> None:
         self.horizon.fill_(horizon)
+        self._working = list(self.nets)[: int(self.n_working) or None]
+
+    @override
+    def is_staffed(self) -> bool:
+        return bool(self.n_working)
+
+    @override
+    def staff(self, falls: bool) -> None:
+        self.n_working.fill_(1 + falls)
 
 
 def combine(values: Tensor, pessimism: float) -> Tensor:

@@ -58,6 +58,8 @@ class Ledger(NamedTuple):
     ceiling: float = math.inf
     #: The size of a typical reward, in the task's units.
     typical: float = 1.0
+    #: Whether the data were kept safe by other hands, so that they say nothing of the dangers that lie beyond them.
+    wary: bool = False
 
     @property
     def baseline(self) -> float:

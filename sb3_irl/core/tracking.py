@@ -14,6 +14,8 @@ from sb3_irl.core.sde import Diffusion
 MAGNIFICATION = 5.0
 #: The network may scale each row and each column of the integral gain by e to this power, up or down.
 SCHEDULING = 1.0
+#: Gains are their parameters times this, so that they can grow as fast as a network's output does.
+PACE = 3.0
 #: A forecast's lead over the measured error is taken for a bias once it has lasted about this many reference steps.
 BIAS_MEMORY = 20.0
 
@@ -55,8 +57,9 @@ class TrackingGenerator(ActionGenerator):
         nn.Module.__init__(self)
         self.n_states, self.errors, self.n_actions, self.h = n_states, errors, n_actions, h
         n_errors = errors.stop - errors.start
-        self.sections = [n_actions * n_states, n_actions, n_errors, n_actions]
+        self.sections = [n_actions, n_actions, n_errors, n_actions]
         self.net = make_mlp(n_states + n_errors + n_actions, sum(self.sections), architecture)
+        self.proportional = nn.Parameter(torch.zeros(n_states, n_actions))
         self.integral = nn.Parameter(torch.zeros(n_errors, n_actions))
         self.register_buffer("reach", torch.full((n_actions,), 2.0) if reach is None else reach, persistent=False)
 
@@ -71,9 +74,9 @@ class TrackingGenerator(ActionGenerator):
         error = self.errors.of(state)
         outputs = (self.net.fit if fit else self.net.forward)(torch.cat([state, (error * MAGNIFICATION).tanh(), action], 1))
         gains, rows, columns, spread = outputs.split_with_sizes(self.sections, 1)
-        proportional = (gains.tanh().unflatten(1, (self.n_actions, self.n_states)) * change[:, None]).sum(2)
+        proportional = change @ self.proportional * (SCHEDULING * gains.tanh()).exp()
         integral = (error * (SCHEDULING * columns.tanh()).exp()) @ self.integral * (SCHEDULING * rows.tanh()).exp()
-        return [proportional, integral], Diffusion.from_outputs(spread, self.n_actions, *LOG_SIGMA)
+        return [proportional * PACE, integral * PACE], Diffusion.from_outputs(spread, self.n_actions, *LOG_SIGMA)
 
     @override
     def _increment(self, drifts: list[Tensor], diffusion: Diffusion, action: Tensor, h: float) -> Increment:

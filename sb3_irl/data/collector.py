@@ -13,7 +13,7 @@ from sb3_irl.config.schedules import Lesson
 from sb3_irl.core.actor import wander
 from sb3_irl.core.control import OVERRIDDEN, ControlLaw
 from sb3_irl.core.networks import Networks
-from sb3_irl.data.guides import Guides, tether
+from sb3_irl.data.guides import SLACK, Guides, Tether
 from sb3_irl.units.actuator import Actuator
 from sb3_irl.units.encoder import Encoder
 from sb3_irl.units.sensor import Observation, take
@@ -38,7 +38,7 @@ class Collector:
         self.noise = np.zeros((), np.float32)
         #: Where the plant last said that its actuators were, with NaN for the environments that did not; or None.
         self.applied: np.ndarray | None = None
-        self.guides = Guides(actuator)
+        self.guides, self.tether = Guides(actuator), Tether()
         self.moved, self.n_moves = 0.0, 0
         #: In the model's whole life: the steps that ended outside the box, and the actions that were overruled.
         self.n_violations = self.n_interventions = 0
@@ -85,10 +85,12 @@ class Collector:
                 wish = wish + wish.new_tensor(action_noise()).reshape(-1, law.n_actions)
             if advice is not None or law.fence:
                 wished.append(law.limit(wish, previous))
-            if advice is None or lesson is None:
+            if advice is None:
                 return wish
-            steps = (experience - lesson.experience) * options.h
-            return tether(wish, advice, noise, state if self.encoder.moments.count else None, steps)
+            length = self.tether.length(self.encoder.flatten(reading).numpy(), self.starting, options.h)
+            if length is None:
+                return advice + SLACK * noise
+            return advice + (wish - advice).clamp(wish.new_tensor(-length), wish.new_tensor(length))
 
         with self.encoder.without_gradients():
             memory, reading = torch.as_tensor(self.memory, device=device), self.encoder.sensor.tensors(observation)

@@ -12,10 +12,14 @@ from torch import Tensor
 from sb3_irl.units.actuator import Actuator
 from sb3_irl.units.sensor import Observation, take
 
-#: The tether's first length in latent actions, and the reference steps in which it grows by as much again.
-SLACK, GROWTH = 0.05, 150
-#: The tether tightens from the first number of deviations from the usual state, and has no slack from the second.
-FAMILIAR, STRANGE = 2.0, 3.0
+#: The tether's least length, in latent actions.
+SLACK = 0.03
+#: The guide acts almost alone for so many reference steps, which shows where the plant usually is.
+ALONE = 200
+#: In a reference step: how the tether lengthens inside that envelope, and shortens outside it.
+LENGTHENING, SHORTENING = 1.005, 0.98
+#: In a reference step outside the envelope, the side that was passed gives way by this share of its width.
+YIELDING = 0.004
 
 
 class Guides:
@@ -41,13 +45,27 @@ class Guides:
         return torch.cat(actions)
 
 
-def tether(wish: Tensor, advice: Tensor, noise: Tensor, state: Tensor | None, steps: float) -> Tensor:
-    """`wish`, within a distance of `advice` that grows with the `steps` taken, and shrinks where the `state` is strange.
+class Tether:
+    """Keeps actions near the guide's, and hands over to the guide outside the envelope of the features seen so far.
 
-    :param state: None before the first update, when the wish means nothing
+    The envelope gives way slowly, so the plant gets to new states only after learning has had time to judge the nearer ones.
     """
-    if state is None:
-        return advice + SLACK * noise.clamp(-1, 1)
-    strangeness = (state.abs().amax(1, keepdim=True) - FAMILIAR) / (STRANGE - FAMILIAR)
-    slack = min(SLACK * (1 + steps / GROWTH), 2.0) * (1 - strangeness).clamp(0, 1)
-    return wish.clamp(advice - slack, advice + slack)
+
+    def __init__(self) -> None:
+        self.steps, self.slack = 0.0, SLACK
+        self.low, self.high = np.array(np.inf), np.array(-np.inf)
+
+    def length(self, features: np.ndarray, starting: np.ndarray, h: float) -> np.ndarray | None:
+        """How far each action may be from the guide's, (B, 1); None while the guide acts alone."""
+        self.steps += h * len(features)
+        # No action of ours has led to an episode's first state.
+        if len(given := features if self.steps <= ALONE else features[starting]):
+            self.low, self.high = np.minimum(self.low, given.min(0)), np.maximum(self.high, given.max(0))
+        if self.steps <= ALONE:
+            return None
+        below, above, step = features < self.low, features > self.high, YIELDING * h * (self.high - self.low)
+        self.low = np.where(step > 0, self.low - step * below.sum(0), np.minimum(self.low, features.min(0)))
+        self.high = np.where(step > 0, self.high + step * above.sum(0), np.maximum(self.high, features.max(0)))
+        inside = ~(below | above).any(1, keepdims=True)
+        self.slack = np.clip(self.slack * np.where(inside, LENGTHENING, SHORTENING).prod() ** h, SLACK, 2.0)
+        return inside * self.slack

@@ -9,6 +9,7 @@ from sb3_irl.config.options import Options
 from sb3_irl.core.actor import wander
 from sb3_irl.core.control import ControlLaw
 from sb3_irl.core.critic import td_target
+from sb3_irl.core.fence import PENALTY
 from sb3_irl.core.networks import Ledger, Networks
 
 #: The spread of a new point's action around the policy's.
@@ -21,6 +22,8 @@ SCATTER = 1.2
 TRUST = 0.1
 #: Over one reference step: the chance that a trusted point walks on, and its action's correlation.
 SURVIVAL, WALK_CORRELATION = 0.8, 0.9
+#: A wary learner is fined for each deviation by which an imagined state lies further out than this.
+FAMILIAR = 4.0
 
 
 class Rollout(NamedTuple):
@@ -74,6 +77,8 @@ def roll_out(networks: Networks, options: Options, ledger: Ledger, state: Tensor
         estimate = estimator(state, action)
         state, reward = estimator.advance(state, estimate, torch.randn_like(estimate.drift))
         reward = reward - law.fence.penalty(state) if law.fence else reward
+        if ledger.wary:
+            reward = reward - PENALTY * (state[:, : estimator.n_readings].abs().amax(1) - FAMILIAR).relu()
         total = td_target(total, discount, reward * estimator.changes.scale[-1] + ledger.shift)
         discount = discount * (1 - estimator.ends * estimate.termination_logit.sigmoid()) * options.gamma
         doubt = doubt.maximum((2 * estimate.diffusion.log_scale).exp().mean(1))

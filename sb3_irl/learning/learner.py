@@ -60,6 +60,7 @@ class Learner:
         self.n_updates, self.survey = 0, Survey(encoder, networks, law.fence)
         self._normalized = [net for net in networks.modules() if isinstance(net, NormalizedMLP)]
         self._losses: dict[str, float] = {}
+        self._wary = False
         self._walkers: collocation.Walkers | None = None
 
     def train(self, config: Config, source: Source, n_updates: int, progress: Progress) -> dict[str, float]:
@@ -68,7 +69,10 @@ class Learner:
         self.survey.held = held
         if self.survey.is_due(experience, self.n_updates):
             self.survey.take(source, experience, self.n_updates)
-        options = config.at(experience, bool(self.networks.estimator.ends), self.survey.safe_horizon, lesson)
+        if lesson and lesson.careful and self.survey.lost:  # with nothing to gain, there is no reason to depart from it
+            lesson = lesson._replace(experience=experience)
+        self._wary = bool(lesson and lesson.careful and lesson.deference(experience, config.options.h))
+        options = config.at(experience, bool(self.networks.estimator.ends), self.survey.longest_horizon, lesson)
         scarcity = config.scarcity(experience)
         rate = options.learning_rate
         rate = max(rate(min(max(remaining, 0.0), 1.0)) if callable(rate) else rate, 0.0)
@@ -95,6 +99,7 @@ class Learner:
         ledger = Ledger(
             changes.gain[-1].item() * options.h, changes.shift[-1].item(), horizon, typical=changes.scale[-1].item()
         )
+        ledger = ledger._replace(wary=self._wary)
         if options.gamma == 1 or not (self.networks.critic.centred and self.survey.held == 1):
             return ledger
         best = max(self.survey.best / (1 - options.gamma), self.survey.best if self.networks.estimator.ends else -math.inf)

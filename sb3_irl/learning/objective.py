@@ -16,6 +16,9 @@ from sb3_irl.paper import terms as paper
 
 #: One row in this many shows the APG an unrelated previous action, so that it is good from any.
 RESTART_EVERY = 8
+#: Imitation stiffens with Q's slope, so that a term of weight w lets Q pull an action about this over 4w of the data's
+#: spread from the one shown, whatever the size of Q. The spread counts as at least the second number.
+PLIANCY, NARROWEST = 10.0, 0.01
 
 
 def losses(
@@ -25,7 +28,7 @@ def losses(
     on = {TERMS[name] for name, weight in options.terms.items() if weight}
     terms = _of_critic(networks, options, batch, targets) if "critic" in on else {}
     if everyone and "estimator" in on:
-        terms |= _of_estimator(networks, options, batch, targets) | paper.of_estimator(networks, options, batch)
+        terms |= _of_estimator(networks, batch, targets) | paper.of_estimator(networks, options, batch)
     if everyone and "actor" in on:
         terms |= _of_actor(networks, options, batch, targets, lag)
     return {name: term.mean() for name, term in terms.items() if options.terms[name]}
@@ -43,10 +46,8 @@ def _of_critic(networks: Networks, options: Options, batch: Batch, targets: Targ
     return terms
 
 
-def _of_estimator(networks: Networks, options: Options, batch: Batch, targets: Targets) -> dict[str, Tensor]:
+def _of_estimator(networks: Networks, batch: Batch, targets: Targets) -> dict[str, Tensor]:
     estimate = networks.estimator(batch.state.detach()[:, : networks.estimator.n_states], batch.action)
-    if options.observer:  # these states are the filter's own work, so only the forecast of real readings may move the drift
-        estimate = estimate._replace(drift=estimate.drift.detach())
     return {
         "likelihood": likelihood_loss(estimate, targets.change) * batch.model_weight,
         "prediction": prediction_loss(estimate, targets.change) * batch.model_weight,
@@ -69,7 +70,13 @@ def _of_actor(networks: Networks, options: Options, batch: Batch, targets: Targe
     if options.terms["improvement"]:
         terms["improvement"] = improvement_loss(networks.value(state, decision.action), decision.cost) / options.span
     if options.terms["imitation"] and restarts:
-        terms["imitation"] = imitation_loss(decision.action[points : points + restarts], batch.action[:restarts])
+        rows, shown = slice(points, points + restarts), batch.action[:restarts]
+        with torch.no_grad():  # Q's slope, over a move of the size that the data have
+            spread = shown.std(0, correction=0).mean() + NARROWEST
+            nudge = spread * torch.randn_like(shown)
+            ends = networks.value(state[rows].repeat(2, 1), torch.cat([shown + nudge, shown - nudge])).view(2, -1)
+            stiffness = 1 + (ends[0] - ends[1]).abs().mean() / (PLIANCY * spread.square())
+        terms["imitation"] = imitation_loss(increment.squash(increment.centre)[rows], shown) * stiffness
     if isinstance(options.ent_coef, str):  # the entropy is held where the plant really goes
         terms["temperature"] = temperature_loss(
             networks.log_temperature, decision.log_density[points:].detach(), options.target_entropy

@@ -20,6 +20,10 @@ ROWS, LEARNED_ROWS = 4_096, 256
 GROWTH, INTERVAL = 0.05, 500
 #: Where episodes end, staying alive is worth the mean reward, so the rewards' scale is at least this share of it.
 ALIVE_SHARE = 0.25
+#: A rare penalty would drown the differences that matter every day, so it sets the scale only if it is this many times it.
+LARGEST_PENALTY = 50.0
+#: A tracker looks as far ahead as its slowest measured value takes to cross a deviation, and at least this many steps.
+SHORTEST_HORIZON = 20.0
 #: Shares of the rewards' variance: the most that the ESE may leave unexplained, and the least that the state must add.
 UNEXPLAINED, TELLING = 0.1, 0.01
 
@@ -35,11 +39,18 @@ class Survey:
         self.lost = False
         #: The most steps over which the mean reward adds up to less than the penalty for terminating.
         self.safe_horizon = math.inf
+        #: The steps that a tracker need look ahead.
+        self.settling = math.inf
         #: How far the source stands for all experience. Under 1, it cannot say what has never been seen.
         self.held = 1.0
         #: The highest reward that has been drawn and believed.
         self.best = -math.inf
         self._last: tuple[int, int] | None = None
+
+    @property
+    def longest_horizon(self) -> float:
+        """The default discount looks no further. With more than half of `safe_horizon` it might pay to trip the plant."""
+        return max(min(self.safe_horizon / 2, self.settling), 2)
 
     def expire(self) -> None:
         self._last = None
@@ -85,9 +96,14 @@ class Survey:
             self.fence.place(*encoder.standardisation())
         state = encoder.standardise(before)
         _, scale = measure(encoder.standardise(after) - state, population, centre=False)
+        if encoder.size > encoder.n_own and (slowest := scale[encoder.tracked[0].cpu()].min().item()):
+            self.settling = max(1 / slowest, SHORTEST_HORIZON)
         mean, spread = self._measure_rewards(windows, population)
         scale = torch.cat([scale, scale.new_tensor([HIDDEN_CHANGE] * (estimator.n_states - encoder.size) + [spread])])
         estimator.changes.update(scale.new_tensor([0.0] * estimator.n_states + [mean]), scale, rate, whole)
+        if not self.networks.critic.is_staffed():
+            for critic in (self.networks.critic, self.networks.critic_target):
+                critic.staff(bool(estimator.ends))
         self.lost = (
             whole
             and not (estimator.ends or len(self.screen.rare()))
@@ -116,7 +132,9 @@ class Survey:
             self.networks.estimator.ends.fill_(1)
         usual = reward.clip(*screen.fence)
         mean = float(np.median(usual) + (usual - np.median(usual)).mean()) if self.networks.critic.centred else 0.0
-        spread = math.sqrt(np.square(usual - mean).mean() + np.square(screen.rare() - mean).sum() / population)
+        rare = screen.rare() - mean
+        spread = math.sqrt(np.square(usual - mean).mean() + np.square(rare.clip(0)).sum() / population)
+        spread = max(spread, -rare.min(initial=0) / LARGEST_PENALTY)
         if ended.any() and not ended.all():
             penalty, running = np.median(reward[ended]), reward[~ended].mean()
             penalised = penalty < reward[~ended].min() and running < 0
