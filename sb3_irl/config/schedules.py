@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 #: The default horizon grows by one step for so many steps of experience.
 STEPS_A_STEP = 200
-#: Deference to a lesson has halved after this many reference steps on the plant, and ends when this much is left.
-LESSON_STEPS, FORGOTTEN = 1_000, 0.003
+#: Deference to a lesson has halved after so many reference steps on the plant, and ends when this much is left.
+LESSON_STEPS, CAREFUL_STEPS, FORGOTTEN = 1_000, 3_000, 0.01
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Lesson(NamedTuple):
 
     def deference(self, experience: int, h: float) -> float:
         """How closely the APG keeps to the actions in its data: 1 at first, then falling to 0."""
-        share = 1 / (1 + (max(experience - self.experience, 0) * h / LESSON_STEPS) ** 2)
+        share = 1 / (1 + (max(experience - self.experience, 0) * h / (CAREFUL_STEPS if self.careful else LESSON_STEPS)) ** 2)
         return share if share > FORGOTTEN else 0.0
 
 

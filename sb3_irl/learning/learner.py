@@ -176,8 +176,8 @@ class Learner:
             batch.path_discount.sign() + 1e-6
         )
         size = n_updates * math.ceil(options.collocation_ratio * len(td) / n_updates)
-        state, action = collocation.scatter(batch.last_state, action, length, size, scarcity)
-        if self._walkers:
+        state, action = collocation.scatter(batch.last_state, action, length, size, scarcity, ledger.wary)
+        if self._walkers and not ledger.wary:
             state, action = collocation.walk_on(self._walkers, options, state, action)
         rollout = collocation.roll_out(networks, options, ledger, state, action, self.law)
         self._walkers = collocation.walkers_after(rollout, options, action)
