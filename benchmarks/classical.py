@@ -31,7 +31,7 @@ class PI(Idle):
         track: Mapping[int, int],
         gains: Sequence[Sequence[float]],
         start: float = 0.0,
-        allowed: Sequence[float] = (-np.inf, np.inf),
+        allowed: tuple[float, float] = (-np.inf, np.inf),
         **kwargs: Any,
     ) -> None:
         super().__init__(policy, env, **kwargs)

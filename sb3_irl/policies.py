@@ -62,7 +62,7 @@ def network_options(preset: str, given: Any, size: int) -> dict[str, Any]:
         raise ValueError(f"policy_kwargs must be a dict; got {given!r}")
     for name in given.keys() & FROM_MODEL:
         raise ValueError(f"{name}={given[name]!r} does not belong in policy_kwargs: pass it to IRL itself")
-    row = NETWORKS[preset] | ({"net_arch": SMALL_NET_ARCH} if preset == "default" and size <= SMALL_TASK else {})
+    row: dict[str, Any] = NETWORKS[preset] | ({"net_arch": SMALL_NET_ARCH} if preset == "default" and size <= SMALL_TASK else {})
     return deepcopy(row) | {"activation_fn": getattr(nn, row["activation_fn"])} | given
 
 

@@ -64,7 +64,7 @@ class Fixed:
     def __init__(self, act: Any) -> None:
         self.act = act
 
-    def predict(self, observation: np.ndarray, *args: Any, **kwargs: Any) -> tuple[np.ndarray, None]:
+    def predict(self, observation: Any, *args: Any, **kwargs: Any) -> tuple[np.ndarray, None]:
         return self.act(observation), None
 
 

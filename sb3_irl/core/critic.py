@@ -1,7 +1,7 @@
 """The value estimator (VE): Q(s, a), and how it is regressed on a target."""
 
 import math
-from typing import override
+from typing import Any, override
 
 import torch
 from torch import Tensor, nn
@@ -81,7 +81,7 @@ class CategoricalEstimator(ValueEstimator):
         self.register_buffer("edges", edges, persistent=False)
         self.register_buffer("horizon", torch.ones(()))
         self.register_buffer("n_working", torch.tensor(float(members or 0)))
-        self._working: list[MLP] = list(self.nets)  # type: ignore[arg-type]
+        self._working: list[Any] = list(self.nets)
         for net in self.nets:  # a flat start would give the outermost bins far too much say
             net.get_parameter(f"bias{len(architecture.hidden)}").data.sub_(2 * places.abs())
 

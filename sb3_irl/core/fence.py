@@ -73,5 +73,7 @@ class Fence(nn.Module):
         for _ in range(PROJECTIONS):
             left = (risk + ((action - wish)[..., None] * slope).sum(1, keepdim=True)).relu()
             direction, size = (slope * left).sum(2), left.square().sum(2)
-            action = limit(action - direction * (size / (direction.square().sum(1, keepdim=True) + SLIGHT * size + 1e-12)))
+            # A clamp, because the exporter takes the addition of so small a number for that of zero.
+            steepness = (direction.square().sum(1, keepdim=True) + SLIGHT * size).clamp(min=1e-12)
+            action = limit(action - direction * (size / steepness))
         return action

@@ -139,7 +139,7 @@ def slow_copy[Network: nn.Module](network: Network) -> Network:
 @torch.no_grad()
 def follow(copy: nn.Module, network: nn.Module, rate: float) -> None:
     """Move a slow copy toward its network."""
-    torch._foreach_lerp_(list(copy.parameters()), _plain_weights(network), rate)  # type: ignore[arg-type]
+    torch._foreach_lerp_(list(copy.parameters()), _plain_weights(network), rate)
 
 
 def _plain_weights(module: nn.Module) -> list[Tensor]:

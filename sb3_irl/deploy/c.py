@@ -49,10 +49,10 @@ def generate(spec: Spec, step: Step) -> dict[str, str]:
 
 
 def _private(graph: str) -> str:
-    """The translator's code with nothing exported, and without its comments, which quote the user's keys."""
+    """The translator's code with nothing exported, and without its header."""
     graph = re.sub(r"(?ms)^/\*.*?^ \*/\n|^extern const [^\n]*\n", "", graph)
     # Before C23, an array of arrays does not convert to a constant one.
-    graph = re.sub(r"(?m)^ +node\d+\w*\(.*\);$", lambda call: re.sub(r"(?<=[( ])(?=tmp\d)", "(void *)", call[0]), graph)
+    graph = re.sub(r"(?m)^ +node\d+\w*\(.*\);$", lambda call: re.sub(r"(?<=[( ])(?=tmp\d|action|next_state)", "(void *)", call[0]), graph)
     return re.sub(r"(?m)^(?=const |(?:void|_Bool) irl_graph)", "static EMX_UNUSED ", graph)
 
 

@@ -66,7 +66,7 @@ def example_inputs(spec: Spec, step: Step, applied: bool, batch: int) -> dict[st
 
 
 def export(spec: Spec, step: Step, opset: int, applied: bool, single: bool = False) -> ModelProto:
-    """The graph for a batch of any size, or with `single` for one plant."""
+    """The graph for a batch of any size, or with `single` for one plant and with none of the user's keys in it."""
     opset, inputs = whole("opset", opset, OPSET, NEWEST_OPSET), example_inputs(spec, step, applied, 1 if single else 2)
     # Only the state names the batch axis; the exporter finds that the others share it.
     batches = tuple({0: "batch" if name == "state" else torch.export.Dim.DYNAMIC} for name in inputs)
@@ -74,7 +74,7 @@ def export(spec: Spec, step: Step, opset: int, applied: bool, single: bool = Fal
         program = torch.onnx.export(
             _Graph(spec, step, list(inputs)).eval(),
             tuple(inputs.values()),
-            input_names=list(inputs),
+            input_names=[f"input{index}" for index in range(len(inputs))] if single else list(inputs),
             output_names=["action", "next_state"],
             dynamic_shapes=None if single else (batches,),
             opset_version=opset,

@@ -20,6 +20,8 @@ BURN_IN = 12
 ROWS = 8
 #: A forecast's loss looks so many steps ahead, from about so many states.
 AHEAD, ORIGINS = 8, 96
+#: A filter's first states know no rates. Forecasts from them would teach the drift to hedge.
+SETTLING = 3
 
 
 class Paths(NamedTuple):
@@ -64,10 +66,10 @@ def recalled(
     first, paths_of = np.resize(np.random.permutation(usable), (size, 2)).T
     index = first + np.arange(n_steps)[:, None], paths_of
     return Windows(
-        lambda steps: _observe(long, first + steps, paths_of),
-        *(part[index] for part in (long.action, long.reward, long.discount, long.terminated, long.mask)),
-        long.weight[paths_of],
-        long.model_weight[paths_of],
+        observe=lambda steps: _observe(long, first + steps, paths_of),
+        **{name: getattr(long, name)[index] for name in ("action", "reward", "discount", "terminated", "mask")},
+        weight=long.weight[paths_of],
+        model_weight=long.model_weight[paths_of],
         recalled=lambda steps: states[first + steps, paths_of],
     )
 
@@ -95,7 +97,9 @@ def forecast_loss(windows: Windows, encoder: Encoder, estimator: StateEstimator)
         paid = torch.as_tensor(windows.mask, device=seen.device)
     n_origins = len(actions) - AHEAD + 1
     if isinstance(estimator, Observer):
-        state = estimator.filter(readings[:n_origins], seen[:n_origins], actions[: n_origins - 1]).flatten(0, 1)
+        state = estimator.filter(readings[:n_origins], seen[:n_origins], actions[: n_origins - 1])[SETTLING:].flatten(0, 1)
+        readings, seen, actions, rewards, paid = (part[SETTLING:] for part in (readings, seen, actions, rewards, paid))
+        n_origins -= SETTLING
     else:
         state = readings[0]
 
@@ -113,4 +117,4 @@ def forecast_loss(windows: Windows, encoder: Encoder, estimator: StateEstimator)
     gain = changes.gain[:n] * torch.arange(1, AHEAD + 1, device=state.device).rsqrt()[:, None, None]
     misses = half_square((torch.stack(states)[..., :n] - ahead(readings[1:])) * gain) * ahead(seen[1:])
     wrong_rewards = half_square(torch.stack(earned)[..., 0] - ahead(rewards)) * ahead(paid)
-    return 2 * (misses.sum() + wrong_rewards.sum()) / (ahead(paid).sum() * (n + 1))
+    return 2 * (misses.sum() + wrong_rewards.sum()) / (ahead(paid).sum().clamp(min=1) * (n + 1))
