@@ -62,7 +62,9 @@ def network_options(preset: str, given: Any, size: int) -> dict[str, Any]:
         raise ValueError(f"policy_kwargs must be a dict; got {given!r}")
     for name in given.keys() & FROM_MODEL:
         raise ValueError(f"{name}={given[name]!r} does not belong in policy_kwargs: pass it to IRL itself")
-    row: dict[str, Any] = NETWORKS[preset] | ({"net_arch": SMALL_NET_ARCH} if preset == "default" and size <= SMALL_TASK else {})
+    row: dict[str, Any] = NETWORKS[preset] | (
+        {"net_arch": SMALL_NET_ARCH} if preset == "default" and size <= SMALL_TASK else {}
+    )
     return deepcopy(row) | {"activation_fn": getattr(nn, row["activation_fn"])} | given
 
 
@@ -162,6 +164,11 @@ class IRLPolicy(BasePolicy):
         self._memory: Tensor | None = None
         #: Whether `predict` has been called since this was last cleared.
         self.consulted = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in FROM_MODEL:
+            raise AttributeError(f"{name} is the model's option, and the policy's is fixed. Assign model.{name}.")
+        super().__setattr__(name, value)
 
     def _read_plant(self, design: Design, track: Any, constraints: Any) -> tuple[Design, Encoder]:
         """`design` with the user's places in the observation as columns, and the encoder that gives those."""

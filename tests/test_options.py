@@ -63,6 +63,7 @@ def test_none_brings_the_default_back_and_a_schedule_can_be_assigned():
         ("dt", 0.01, r"controller\(dt"),
         ("gamma", 1.5, "gamma.*1.5"),
         ("preset", "paper", "new model"),
+        ("use_sde", True, "gSDE"),
         ("buffer_size", 5, "IRL.load"),
         ("train_freq", (1, "epoch"), "epoch"),
         ("policy_kwargs", {"net_arch": [4]}, "net_arch"),
@@ -82,6 +83,8 @@ def test_nothing_changes_behind_the_checks():
         model.terms["td"] = 0
     with pytest.raises(AttributeError, match=r"model.controller\(max_rate=1\)"):
         model.controller().max_rate = 1
+    with pytest.raises(AttributeError, match=r"model\.max_rate"):
+        model.policy.max_rate = 1
 
 
 def test_load_applies_an_option_whole_or_refuses_it(saved):

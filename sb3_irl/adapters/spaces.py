@@ -47,6 +47,8 @@ def fields_of(space: spaces.Space) -> tuple[Field, ...]:
 def _field(key: str | None, space: spaces.Space) -> Field:
     if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         raise ValueError(f"IRL reads an array, or a Dict of arrays; got {space}. Use gymnasium.wrappers.FlattenObservation.")
+    if np.any(getattr(space, "start", 0)):
+        raise ValueError(f"IRL reads discrete observations that start at 0; got {space}. Shift them in a wrapper.")
     classes = np.ravel(space.n if isinstance(space, spaces.Discrete) else getattr(space, "nvec", ())).tolist()
     return Field(key, tuple(map(int, space.shape or ())), str(space.dtype), tuple(classes), bool(is_image_space(space)))
 

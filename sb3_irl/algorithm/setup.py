@@ -34,6 +34,12 @@ def _outline(value: object) -> object:
     return list(value) if isinstance(value, tuple) else getattr(value, "__name__", value)
 
 
+def _refuse_gsde(given: dict[str, Any]) -> None:
+    for name, value in given.items():
+        if value != GSDE[name]:
+            raise ValueError(f"{name}={value!r} asks for gSDE. IRL's exploration is already smooth: remove the argument.")
+
+
 class Configured(OffPolicyAlgorithm):
     """An algorithm whose options are checked whenever they change."""
 
@@ -66,6 +72,8 @@ class Configured(OffPolicyAlgorithm):
         return self._config.options
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in GSDE and "_learner" in vars(self):
+            _refuse_gsde({name: value})
         if name in GUARDED and "_learner" in vars(self):
             self._amend({"learning_rate" if name == "lr_schedule" else name: value})
         else:
@@ -110,9 +118,7 @@ class Configured(OffPolicyAlgorithm):
 
     @override
     def _setup_model(self) -> None:
-        for name, off in GSDE.items():
-            if (value := getattr(self, name)) != off:
-                raise ValueError(f"{name}={value!r} asks for gSDE. IRL's exploration is already smooth: remove the argument.")
+        _refuse_gsde({name: getattr(self, name) for name in GSDE})
         if not issubclass(self.policy_class, IRLPolicy):
             raise ValueError(f"policy must be one of {list(self.policy_aliases)} or an IRLPolicy; got {self.policy_class}")
         if self.env is not None:

@@ -43,10 +43,8 @@ TERMS = {
 }
 DEFAULT_TERMS = dict.fromkeys(("td", "collocation", "likelihood", "termination", "improvement", "temperature"), 1.0)
 DEFAULT_TERMS |= {"prediction": 10.0, "forecast": 10.0, "imitation": 10.0}
-#: The ESE cannot imagine a tracker's history, nor an observer's corrections.
-RECALLING_TERMS = {"collocation": 0.0}
-#: A tracker's moves are clipped, and only this term has a slope out there.
-TRACKING_TERMS = {"range": 0.3}
+#: A tracking APG reads a history that the ESE cannot imagine. Its moves are clipped, and only `range` has a slope out there.
+TRACKING_TERMS = {"collocation": 0.0, "range": 0.3}
 
 type Check = Callable[[str, Any], Any]
 
@@ -237,7 +235,7 @@ class Options:
     )
     terms: Mapping[str, float] = _option(
         _terms,
-        lambda o: DEFAULT_TERMS | (RECALLING_TERMS if o.recalls else {}) | (TRACKING_TERMS if o.track else {}),
+        lambda o: DEFAULT_TERMS | (TRACKING_TERMS if o.track else {}),
         "Weights of the loss terms, merged into the preset's.",
     )
 

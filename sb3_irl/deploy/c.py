@@ -52,7 +52,9 @@ def _private(graph: str) -> str:
     """The translator's code with nothing exported, and without its header."""
     graph = re.sub(r"(?ms)^/\*.*?^ \*/\n|^extern const [^\n]*\n", "", graph)
     # Before C23, an array of arrays does not convert to a constant one.
-    graph = re.sub(r"(?m)^ +node\d+\w*\(.*\);$", lambda call: re.sub(r"(?<=[( ])(?=tmp\d|action|next_state)", "(void *)", call[0]), graph)
+    graph = re.sub(
+        r"(?m)^ +node\d+\w*\(.*\);$", lambda call: re.sub(r"(?<=[( ])(?=tmp\d|action|next_state)", "(void *)", call[0]), graph
+    )
     return re.sub(r"(?m)^(?=const |(?:void|_Bool) irl_graph)", "static EMX_UNUSED ", graph)
 
 

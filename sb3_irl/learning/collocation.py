@@ -45,15 +45,19 @@ class Walkers(NamedTuple):
     chance: Tensor
 
 
-def scatter(state: Tensor, action: Tensor, length: Tensor, size: int, scarcity: float, wary: bool) -> tuple[Tensor, Tensor]:
-    """`size` points near replayed ones, spread along the paths' `length`. By time, most would sit at an equilibrium."""
-    rows, jitter = torch.multinomial(length, size, replacement=True), JITTER
+def jitter(state: Tensor, action: Tensor, length: Tensor, size: int, wary: bool) -> tuple[Tensor, Tensor]:
+    """`size` replayed states with other actions, spread along the paths' `length`. By time, most would sit at an equilibrium."""
+    rows, spread = torch.multinomial(length, size, replacement=True), JITTER
     if wary:  # a careful controller's actions can be a small part of their range, and the ESE knows no others
-        jitter, scarcity = min(1.5 * action.std(0, correction=0).mean().item(), JITTER), scarcity / 4
-    state, action = state[rows], torch.add(action[rows], torch.randn_like(action[rows]), alpha=jitter).clamp(-1, 1)
+        spread = min(1.5 * action.std(0, correction=0).mean().item(), JITTER)
+    return state[rows], torch.add(action[rows], torch.randn_like(action[rows]), alpha=spread).clamp(-1, 1)
+
+
+def scatter(state: Tensor, scarcity: float) -> Tensor:
+    """States between these, and around them."""
     crossed = (torch.rand_like(state) < 0.5) & (torch.rand_like(state[:, :1]) < CROSSOVER)
     state = torch.where(crossed, state.roll(1, 0), state)
-    return state.addcmul(torch.randn_like(state), torch.rand_like(state[:, :1]), value=SCATTER * scarcity), action
+    return state.addcmul(torch.randn_like(state), torch.rand_like(state[:, :1]), value=SCATTER * scarcity)
 
 
 def walk_on(walkers: Walkers, options: Options, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:

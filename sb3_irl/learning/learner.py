@@ -176,7 +176,9 @@ class Learner:
             batch.path_discount.sign() + 1e-6
         )
         size = n_updates * math.ceil(options.collocation_ratio * len(td) / n_updates)
-        state, action = collocation.scatter(batch.last_state, action, length, size, scarcity, ledger.wary)
+        state, action = collocation.jitter(batch.last_state, action, length, size, ledger.wary)
+        if not options.observer:  # whose coordinates depend on each other, and mean nothing in other combinations
+            state = collocation.scatter(state, scarcity / 4 if ledger.wary else scarcity)
         if self._walkers and not ledger.wary:
             state, action = collocation.walk_on(self._walkers, options, state, action)
         rollout = collocation.roll_out(networks, options, ledger, state, action, self.law)
