@@ -9,6 +9,8 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose
 
 from benchmarks.rig import Network
+from sb3_irl.metrics import play
+from sb3_irl.wrappers import ActionDelay
 from tests.compiled import STRICT, Compiled, Session
 from tests.problems import Sampled, agitate, tiny
 
@@ -16,12 +18,12 @@ BOX = [-np.inf, -np.inf, -2], [np.inf, np.inf, 2]
 
 
 def test_pendulum_with_a_delay_is_small_has_no_heap_and_matches_in_closed_loop(pendulum, tmp_path):
-    controller, env = pendulum.controller(delay=3), gym.make("Pendulum-v1")
-    compiled, (observation, _), queue = Compiled(controller, tmp_path), env.reset(seed=0), [np.zeros(1)] * 3
-    for _ in range(200):
-        queue.append(compiled(observation))
-        assert_allclose(queue[-1], controller(observation), atol=4e-4)
-        observation = env.step(queue.pop(0))[0]
+    controller, env = pendulum.controller(delay=3), ActionDelay(gym.make("Pendulum-v1"), 3)
+    compiled, expected, (observation, _) = Compiled(controller, tmp_path), play(controller, env, 0), env.reset(seed=0)
+    for action in expected.actions:
+        sent = compiled(observation)
+        assert_allclose(sent, action, atol=4e-4)
+        observation = env.step(sent)[0]
     assert observation[0] > 0.9
     subprocess.run(["cc", *STRICT, "-c", "irl.c"], cwd=tmp_path, check=True)
     assert int(subprocess.check_output(["size", tmp_path / "irl.o"]).split()[9]) < 100_000

@@ -20,7 +20,7 @@ def test_each_term_moves_its_own_network_alone(term, plant):
     no_decay = {"optimizer_class": torch.optim.SGD}
     model = tiny(Sampled(), terms=terms, lipschitz_bound=0, policy_kwargs=no_decay, learning_starts=30, **plant).learn(30)
     if term in ("forecast", "imitation"):  # these wait for experience, and for a lesson
-        model.experience, model._lesson = 5_000, (5_000, False)
+        model.experience, model._lesson = 9_000, (9_000, False)
     networks = model.policy.networks
     parts = {name: list(getattr(networks, name).parameters()) for name in ("actor", "estimator", "critic")}
     parts["temperature"] = [networks.log_temperature]

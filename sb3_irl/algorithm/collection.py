@@ -109,7 +109,7 @@ class Collecting(Configured):
     ) -> None:
         self._ready_plant().recall_step()
         buffer_action = self._collector.heed(buffer_action, infos)
-        self._collector.count_violations(new_obs, infos)
+        self._collector.witness(self.options, new_obs, reward, infos)
         buffers.uncut(replay_buffer)
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
         self.experience += len(dones)

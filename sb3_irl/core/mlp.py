@@ -74,6 +74,9 @@ class NormalizedMLP(MLP):
     Only `fit` looks at the batch. `forward` uses running statistics, which fold into the weights of a plain `MLP`.
     """
 
+    #: While batches are no fair sample of what has been learned, `fit` too keeps to the running statistics.
+    frozen = False
+
     def __init__(self, inputs: int, outputs: int, architecture: Architecture) -> None:
         super().__init__(inputs, outputs, architecture)
         for index, width in enumerate(self.hidden):
@@ -101,7 +104,7 @@ class NormalizedMLP(MLP):
 
     @override
     def fit(self, x: Tensor) -> Tensor:
-        return self.forward(x, learning=len(x) > 1)
+        return self.forward(x, learning=len(x) > 1 and not self.frozen)
 
     @override
     def plain_weights(self) -> list[Tensor]:

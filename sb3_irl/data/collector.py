@@ -119,11 +119,18 @@ class Collector:
             ended, begun = (np.nan if each is None else each for each in (self.applied, self._stated(reset_infos)))
             self.applied = np.where(dones[:, None], begun, ended).astype(np.float32)
 
-    def count_violations(self, observation: Observation, infos: Sequence[Mapping[str, Any]]) -> None:
-        if fence := self.law.fence:
-            for env, info in enumerate(infos):
-                reading, _ = self.encoder.sensor.read(info.get("terminal_observation", take(observation, env)))
-                self.n_violations += int(fence.is_outside(self.encoder.flatten(reading)))
+    def witness(
+        self, options: Options, observation: Observation, rewards: np.ndarray, infos: Sequence[Mapping[str, Any]]
+    ) -> None:
+        """Show a fence and a tether what a step has led to."""
+        if not (options.constraints or options.guide):
+            return
+        ends = (info.get("terminal_observation", take(observation, env)) for env, info in enumerate(infos))
+        features = torch.cat([self.encoder.flatten(self.encoder.sensor.read(end)[0]) for end in ends])
+        if self.law.fence:
+            self.n_violations += int(self.law.fence.is_outside(features).sum())
+        if options.guide:
+            self.tether.note(features.numpy(), rewards)
 
     def _stated(self, infos: Sequence[Mapping[str, Any]]) -> np.ndarray | None:
         stated = {env: action for env, info in enumerate(infos) if (action := info.get(APPLIED)) is not None}

@@ -1,5 +1,6 @@
 """Learning on a tether to a controller that works."""
 
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
@@ -19,7 +20,11 @@ ALONE = 200
 #: In a reference step: how the tether lengthens inside that envelope, and shortens outside it.
 LENGTHENING, SHORTENING = 1.005, 0.98
 #: In a reference step outside the envelope, the side that was passed gives way by this share of its width.
-YIELDING = 0.004
+YIELDING = 0.003
+#: It gives way this many times as fast where recent rewards have risen toward it, by at least this correlation.
+HASTE, TELLING = 5.0, 0.5
+#: The steps that are recent.
+RECENT = 200
 
 
 class Guides:
@@ -54,6 +59,19 @@ class Tether:
     def __init__(self) -> None:
         self.steps, self.slack = 0.0, SLACK
         self.low, self.high = np.array(np.inf), np.array(-np.inf)
+        self.features: deque[np.ndarray] = deque(maxlen=RECENT)
+        self.rewards: deque[np.ndarray] = deque(maxlen=RECENT)
+
+    def note(self, features: np.ndarray, rewards: np.ndarray) -> None:
+        """Take in what steps led to, and what they earned."""
+        self.features.extend(features)
+        self.rewards.extend(rewards[:, None])
+
+    def _trend(self) -> np.ndarray:
+        """For each feature: 1 if rewards rise with it, −1 if they fall, and else 0."""
+        features, rewards = (np.array(part, float) - np.mean(part, 0, float) for part in (self.features, self.rewards))
+        covariance = (features * rewards).mean(0)
+        return np.sign(covariance) * (np.abs(covariance) > TELLING * features.std(0) * rewards.std())
 
     def length(self, features: np.ndarray, starting: np.ndarray, h: float) -> np.ndarray | None:
         """How far each action may be from the guide's, (B, 1); None while the guide acts alone."""
@@ -64,8 +82,11 @@ class Tether:
         if self.steps <= ALONE:
             return None
         below, above, step = features < self.low, features > self.high, YIELDING * h * (self.high - self.low)
-        self.low = np.where(step > 0, self.low - step * below.sum(0), np.minimum(self.low, features.min(0)))
-        self.high = np.where(step > 0, self.high + step * above.sum(0), np.maximum(self.high, features.max(0)))
         inside = ~(below | above).any(1, keepdims=True)
+        if not inside.all():
+            trend = self._trend() if self.rewards else 0
+            down, up = (step * np.where(trend == sign, HASTE, 1) * side.sum(0) for sign, side in ((-1, below), (1, above)))
+            self.low = np.where(step > 0, self.low - down, np.minimum(self.low, features.min(0)))
+            self.high = np.where(step > 0, self.high + up, np.maximum(self.high, features.max(0)))
         self.slack = np.clip(self.slack * np.where(inside, LENGTHENING, SHORTENING).prod() ** h, SLACK, 2.0)
         return inside * self.slack

@@ -46,7 +46,7 @@ class Walkers(NamedTuple):
 
 
 def jitter(state: Tensor, action: Tensor, length: Tensor, size: int, wary: bool) -> tuple[Tensor, Tensor]:
-    """`size` replayed states with other actions, spread along the paths' `length`. By time, most would sit at an equilibrium."""
+    """`size` replayed states with other actions, spread along the paths' `length`. By time, most would be at rest."""
     rows, spread = torch.multinomial(length, size, replacement=True), JITTER
     if wary:  # a careful controller's actions can be a small part of their range, and the ESE knows no others
         spread = min(1.5 * action.std(0, correction=0).mean().item(), JITTER)

@@ -67,6 +67,8 @@ class Learner:
         """Make `n_updates` updates, and return the values to log."""
         experience, remaining, held, lesson = progress
         self.survey.held = held
+        for net in self._normalized:
+            vars(net)["frozen"] = held < 1
         if self.survey.is_due(experience, self.n_updates):
             self.survey.take(source, experience, self.n_updates)
         if lesson and lesson.careful and self.survey.lost:  # with nothing to gain, there is no reason to depart from it
@@ -128,7 +130,7 @@ class Learner:
             everyone = number % options.policy_delay == 0
             self._descend(options, losses(networks, options, Batch(*rows), Targets(*share), self.law.lag, everyone))
         # One step says all that an untrained ESE can take in, and learned features move faster than a forecast can follow.
-        if options.terms["forecast"] and (options.observer or scarcity < 0.1) and not self.encoder.n_learned:
+        if options.terms["forecast"] and (options.observer or scarcity < 0.2) and not self.encoder.n_learned:
             paths = recall.forecast_windows(source, estimator)
             if len(paths.mask) > 1:
                 paths = paths._replace(reward=survey.screen.clean(paths.reward))
