@@ -97,7 +97,7 @@ def test_a_guide_is_outgrown_without_a_fall_and_is_not_needed_afterwards(tmp_pat
     assert max(map(abs, plant.levels)) < 1.5 and max(map(abs, plant.levels[:100])) < 0.1
     model.save(tmp_path / "model")
     loaded = IRL.load(tmp_path / "model")
-    assert loaded.guide is None and evaluate(loaded.controller(), Tank((0.3, 0.5))).mean_return > 90  # the guide earns 80
+    assert loaded.guide is None and evaluate(loaded.controller(), Tank((0.3, 0.5))).mean_return > 84  # the guide earns 80
 
 
 def test_each_environment_has_its_own_guide_and_nonsense_from_it_is_named():

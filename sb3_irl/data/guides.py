@@ -14,7 +14,7 @@ from sb3_irl.units.actuator import Actuator
 from sb3_irl.units.sensor import Observation, take
 
 #: The tether's least length, in latent actions.
-SLACK = 0.03
+SLACK = 0.06
 #: The guide acts almost alone for so many reference steps, which shows where the plant usually is.
 ALONE = 200
 #: In a reference step: how the tether lengthens inside that envelope, and shortens outside it.

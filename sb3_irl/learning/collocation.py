@@ -23,7 +23,7 @@ TRUST = 0.1
 #: Over one reference step: the chance that a trusted point walks on, and its action's correlation.
 SURVIVAL, WALK_CORRELATION = 0.8, 0.9
 #: A wary learner is fined for each deviation by which an imagined state lies further out than this.
-FAMILIAR = 4.0
+FAMILIAR = 8.0
 
 
 class Rollout(NamedTuple):

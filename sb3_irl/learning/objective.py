@@ -18,7 +18,7 @@ from sb3_irl.paper import terms as paper
 RESTART_EVERY = 8
 #: Imitation stiffens with Q's slope, so that a term of weight w lets Q pull an action about this over 4w of the data's
 #: spread from the one shown, whatever the size of Q. The spread counts as at least the second number.
-PLIANCY, NARROWEST = 10.0, 0.01
+PLIANCY, NARROWEST = 30.0, 0.03
 
 
 def losses(
