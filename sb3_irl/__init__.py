@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from sb3_irl.irl import IRL
     from sb3_irl.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 __all__ = ["IRL", "CnnPolicy", "Controller", "MlpPolicy", "MultiInputPolicy", "deploy", "metrics", "wrappers"]
 
 

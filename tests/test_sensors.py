@@ -129,6 +129,8 @@ def test_the_example_tracks_with_no_offset_at_a_load_that_training_never_saw(tmp
         (lambda: Sampled(DICT, spaces.Box(-1, 1, (1,))), {"track": {"level": "wanted"}}, "2 set points"),
         (lambda: gym.make("CartPole-v1"), {"track": {0: 1}}, "continuous"),
         (lambda: VecNormalize(make_vec_env("Pendulum-v1")), {"track": {0: 1}}, "VecNormalize"),
+        (Stripe, {"guide": abs, "policy": "CnnPolicy"}, "images"),
+        (Sampled, {"guide": "pid"}, "must be a function"),
         (Sampled, {"observer": "maybe"}, "True or False"),
         (Stripe, {"observer": True, "policy": "CnnPolicy"}, "images"),
         (Reach, {"observer": True, "replay_buffer_class": HerReplayBuffer}, "HerReplayBuffer"),

@@ -151,6 +151,8 @@ class Configured(OffPolicyAlgorithm):
                 raise ValueError(f"{name} reads steps in their order, which this {type(buffer).__name__} does not give")
             if name in ("track", "constraints", "guide") and self.policy.actuator.dtype.kind != "f":
                 raise ValueError(f"{name} needs continuous actions; got {self.action_space}")
+        if options.guide and self.policy.encoder.extractor is not None:
+            raise ValueError("guide keeps an envelope of the observation, so it takes no images or feature extractor")
         if options.real_time and options.train_freq[1] == "episode":
             raise ValueError("real_time=True learns while the plant runs. Count train_freq in steps.")
 

@@ -41,7 +41,7 @@ class Paths(NamedTuple):
         seen = torch.as_tensor(steps <= length, device=device)
         if (age := encoder.age(reading)) is not None:
             taken = torch.as_tensor(steps, device=device) - age.view(-1, size).long()
-            rows, columns = (seen & (taken >= 0)).nonzero(as_tuple=True)
+            rows, columns = (seen & (taken >= 0) & (age.view(-1, size) >= 0)).nonzero(as_tuple=True)
             places = taken[rows, columns], columns
             readings, seen = readings.index_put(places, readings[rows, columns]), torch.zeros_like(seen)
             seen[places] = True
