@@ -89,7 +89,7 @@ SUITES = {
     ],
     "set-points": [
         *(Run(task, "pi", 0, 0) for task in SET_POINTS),
-        *runs(REACTOR, 3, {"irl": 10_000}),
+        *runs(REACTOR, 3, {"irl": 6_000}),
         *runs(TRACKING, 3, {"irl": 30_000}),
         *(
             run

@@ -121,6 +121,17 @@ def test_export_takes_an_opset_and_writes_the_controllers_own_file(command):
     assert_allclose(Controller.load("run.safetensors")(reading), IRL.load(RUN / "Pendulum-v1.zip").controller()(reading))
 
 
+def test_a_config_for_a_real_plant_trains_plays_and_exports_c(command):
+    lines = "observer: yes", "track: {0: 1}", "constraints: [[-.inf, -inf, -7], [.inf, inf, 7]]", "n_timesteps: 30"
+    Path("real.yml").write_text(DEFAULT + ENTRY + "".join(f"  {line}\n" for line in lines))
+    command("train", *PENDULUM, "-conf", "real.yml")
+    command("enjoy", *PENDULUM, "-n", 5, "--no-render")
+    command("export", *PENDULUM, "--c", "--max-age", 1)
+    model = IRL.load(RUN / "Pendulum-v1.zip")
+    assert (model.observer, model.track, model.constraints[1]) == (True, {0: 1}, (np.inf, np.inf, 7))
+    assert "int age" in (RUN / "c/irl.h").read_text() and (RUN / "c/irl.c").exists()
+
+
 def test_playing_a_model_back_allocates_no_buffer(command, monkeypatch):
     command("train", *PENDULUM, "-n", 10, "-params", "buffer_size:5000")
     sizes, load = [], IRL.load.__func__

@@ -14,6 +14,9 @@ from sb3_irl.config.schedules import KINDS, Lesson, Schedule
 #: A head start has halved after this many reference steps of experience; later under a rate limit, which makes
 #: the action one more state to explore.
 HEAD_START_STEPS, LIMITED_HEAD_START_STEPS = 1_000, 2_500
+#: A TD target of several steps follows old actions, which biases Q's slope until a balanced plant chatters. Where
+#: collocation points have this mean weight they spread values fast enough, and the default target takes one step.
+TRUSTED = 0.8
 #: After a careful lesson, the entropy of each action starts this much lower.
 CARE = 1.5
 #: The terms that read a state as one step's observation, and the paper's choices that do.
@@ -106,12 +109,18 @@ class Config:
         return 1 / (1 + (experience * self.options.h / half_life) ** 2)
 
     def at(
-        self, experience: int, ends: bool = False, longest_horizon: float = math.inf, lesson: Lesson | None = None
+        self,
+        experience: int,
+        ends: bool = False,
+        longest_horizon: float = math.inf,
+        lesson: Lesson | None = None,
+        trust: float = 0.0,
     ) -> Options:
         """The options in force after so many transitions.
 
         :param ends: whether episodes terminate. The default discount then looks further from the start, to see that coming.
         :param longest_horizon: the most steps that the default discount may look ahead
+        :param trust: the mean weight of collocation points
         """
         options, scarcity = self.options, self.scarcity(experience)
         values: dict[str, Any] = {
@@ -122,7 +131,9 @@ class Config:
         if "policy_delay" in values:
             values["policy_delay"] = round(values["policy_delay"])
         if "n_steps" in values:  # never less than a reference step
-            values["n_steps"] = max(round(values["n_steps"]), min(steps_in_reference(options.h), options.n_steps))
+            values["n_steps"] = max(
+                round(values["n_steps"]) * (trust < TRUSTED), min(steps_in_reference(options.h), options.n_steps)
+            )
         deference = lesson.deference(experience, options.h) if lesson else 0.0
         values["terms"] = {**options.terms, "imitation": options.terms["imitation"] * deference}
         if lesson and lesson.careful and "target_entropy" not in options.given:

@@ -60,7 +60,7 @@ class Learner:
         self.n_updates, self.survey = 0, Survey(encoder, networks, law.fence)
         self._normalized = [net for net in networks.modules() if isinstance(net, NormalizedMLP)]
         self._losses: dict[str, float] = {}
-        self._wary = False
+        self._wary, self._trust = False, 0.0
         self._walkers: collocation.Walkers | None = None
 
     def train(self, config: Config, source: Source, n_updates: int, progress: Progress) -> dict[str, float]:
@@ -74,7 +74,7 @@ class Learner:
         if lesson and lesson.careful and self.survey.lost:  # with nothing to gain, there is no reason to depart from it
             lesson = lesson._replace(experience=experience)
         self._wary = bool(lesson and lesson.careful and lesson.deference(experience, config.options.h))
-        options = config.at(experience, bool(self.networks.estimator.ends), self.survey.longest_horizon, lesson)
+        options = config.at(experience, bool(self.networks.estimator.ends), self.survey.longest_horizon, lesson, self._trust)
         scarcity = config.scarcity(experience)
         rate = options.learning_rate
         rate = max(rate(min(max(remaining, 0.0), 1.0)) if callable(rate) else rate, 0.0)
@@ -184,6 +184,7 @@ class Learner:
         if self._walkers and not ledger.wary:
             state, action = collocation.walk_on(self._walkers, options, state, action)
         rollout = collocation.roll_out(networks, options, ledger, state, action, self.law)
+        self._trust += (rollout.trust.mean().item() - self._trust) / 10
         self._walkers = collocation.walkers_after(rollout, options, action)
         target = label(bootstrap(networks, options, *rollout[:-1]))
         return Targets(change, td, kolmogorov, state, action, target, rollout.trust, rate_weight)
