@@ -14,8 +14,8 @@ from sb3_irl.config.schedules import KINDS, Lesson, Schedule
 #: A head start has halved after this many reference steps of experience; later under a rate limit, which makes
 #: the action one more state to explore.
 HEAD_START_STEPS, LIMITED_HEAD_START_STEPS = 1_000, 2_500
-#: A TD target of several steps follows old actions, which biases Q's slope until a balanced plant chatters. Where
-#: collocation points have this mean weight they spread values fast enough, and the default target takes one step.
+#: A TD target of several steps follows old actions, which biases it. Where collocation points have this mean weight, they
+#: spread values fast enough, and the default target takes one step.
 TRUSTED = 0.8
 #: After a careful lesson, the entropy of each action starts this much lower.
 CARE = 1.5

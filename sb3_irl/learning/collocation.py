@@ -88,5 +88,8 @@ def roll_out(networks: Networks, options: Options, ledger: Ledger, state: Tensor
         total = td_target(total, discount, reward * estimator.changes.scale[-1] + ledger.shift)
         discount = discount * (1 - estimator.ends * estimate.termination_logit.sigmoid()) * options.gamma
         doubt = doubt.maximum((2 * estimate.diffusion.log_scale).exp().mean(1))
-    action, cost, _ = networks.draw(options, networks.actor.increment(cue if law.lag else state, action, options.span), action)
+    increment = networks.actor.increment(cue if law.lag else state, action, options.span)
+    toll = ledger.charge(increment, action, reward, options.span) if ledger.toll else 0.0
+    action, cost, _ = networks.draw(options, increment, action)
+    cost = cost + toll
     return Rollout(ledger.book(total, discount), discount, state, action, cost, torch.exp(doubt / -TRUST))

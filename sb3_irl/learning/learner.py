@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sb3_irl.config.config import Config
+from sb3_irl.config.config import TRUSTED, Config
 from sb3_irl.config.options import TERMS, Options
 from sb3_irl.config.schedules import Lesson
 from sb3_irl.core.control import ControlLaw
 from sb3_irl.core.dynamics import STATE_LIMIT
 from sb3_irl.core.mlp import NormalizedMLP, follow
-from sb3_irl.core.networks import Batch, Ledger, Networks
+from sb3_irl.core.networks import TOLL, Batch, Ledger, Networks
 from sb3_irl.learning import collocation, pacing, recall
 from sb3_irl.learning.batches import encode, rehearse, without_glitches
 from sb3_irl.learning.objective import losses
@@ -101,7 +101,8 @@ class Learner:
         ledger = Ledger(
             changes.gain[-1].item() * options.h, changes.shift[-1].item(), horizon, typical=changes.scale[-1].item()
         )
-        ledger = ledger._replace(wary=self._wary)
+        tolled = self._trust >= TRUSTED and isinstance(options.smoothness, str)
+        ledger = ledger._replace(wary=self._wary, toll=TOLL * math.exp(self.networks.log_temperature.item()) * tolled)
         if options.gamma == 1 or not (self.networks.critic.centred and self.survey.held == 1):
             return ledger
         best = max(self.survey.best / (1 - options.gamma), self.survey.best if self.networks.estimator.ends else -math.inf)
@@ -166,6 +167,8 @@ class Learner:
         change = networks.estimator.standardise(batch.change(networks.estimator.n_states))
         increment = networks.actor.increment(batch.cue, batch.last_action, options.span)
         action, cost, _ = networks.draw(options, increment, batch.last_action)
+        if ledger.toll:
+            cost = cost + ledger.charge(increment, batch.last_action, change[:, -1], options.span)
         td = label(bootstrap(networks, options, batch.path_reward, batch.path_discount, batch.last_state, action, cost))
         kolmogorov = (
             label(kolmogorov_target(networks, options, batch, change[:, -1])) if options.terms["kolmogorov"] else td[:0]

@@ -75,8 +75,9 @@ def _of_actor(networks: Networks, options: Options, batch: Batch, targets: Targe
             spread = shown.std(0, correction=0).mean() + NARROWEST
             nudge = spread * torch.randn_like(shown)
             ends = networks.value(state[rows].repeat(2, 1), torch.cat([shown + nudge, shown - nudge])).view(2, -1)
-            stiffness = 1 + (ends[0] - ends[1]).abs().mean() / (PLIANCY * spread.square())
-        terms["imitation"] = imitation_loss(increment.squash(increment.centre)[rows], shown) * stiffness
+            stiffness = (ends[0] - ends[1]).abs().mean() / (PLIANCY * spread.square())
+        intended = imitation_loss(increment.squash(increment.centre)[rows], shown)
+        terms["imitation"] = imitation_loss(decision.action[rows], shown) + intended * stiffness
     if isinstance(options.ent_coef, str):  # the entropy is held where the plant really goes
         terms["temperature"] = temperature_loss(
             networks.log_temperature, decision.log_density[points:].detach(), options.target_entropy
