@@ -33,10 +33,10 @@ class Tank(gym.Env):
 
 
 # Number 0 of the observation is to follow number 1.
-model = IRL("MlpPolicy", Tank(), observer=True, track={0: 1}, seed=0).learn(1_500)
+model = IRL("MlpPolicy", Tank(), observer=True, track={0: 1}, seed=0).learn(1_000)
 
-# This leak is three times the largest of training. An exact gauge shows the offset that is left.
-episode = play(model.controller(), Tank(leaks=(0.3, 0.3), noise=0, length=300), seed=2)
+# This leak is twice the largest of training. An exact gauge shows the offset that is left.
+episode = play(model.controller(), Tank(leaks=(0.2, 0.2), noise=0, length=300), seed=2)
 level, wanted = np.transpose(episode.observations)
 offset = level[-1] - wanted[-1]
 print(f"Offset at the end: {offset:.1e}")

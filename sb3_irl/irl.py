@@ -1,6 +1,7 @@
 """Incremental Reinforcement Learning as a Stable-Baselines3 algorithm."""
 
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from copy import replace
@@ -8,7 +9,6 @@ from typing import Any, ClassVar, Self, override
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
@@ -145,7 +145,7 @@ class IRL(Persistent):
             self._dt_origin = origin
             buffers.adopt_arguments(given, self.replay_buffer_kwargs)
             config = Config.of(Task(len(actions_of(env.action_space).low), step), **given)
-            size = spaces.flatdim(env.observation_space) + config.options.task.n_actions
+            size = sum(math.prod(field.shape) for field in fields_of(env.observation_space)) + config.options.task.n_actions
             self.policy_kwargs = network_options(config.options.preset, {} if policy_kwargs is None else policy_kwargs, size)
             self._configure(config)
         if _init_setup_model:

@@ -18,7 +18,7 @@ from sb3_irl.adapters.migration import migrate_networks, migrate_weights
 from sb3_irl.adapters.spaces import actions_of, fields_of, learned_features, portable
 from sb3_irl.config.checks import Rate, box, pairs, refuse_unknown, whole
 from sb3_irl.config.options import DECLARATIONS, STANDARD_DT
-from sb3_irl.config.presets import NETWORKS, SMALL_NET_ARCH, SMALL_TASK
+from sb3_irl.config.presets import NETWORKS, SMALL_NETWORK, SMALL_TASK
 from sb3_irl.core.actor import NOT_A_FUNCTION, ActionGenerator
 from sb3_irl.core.critic import CategoricalEstimator, ValueEstimator
 from sb3_irl.core.dynamics import StateEstimator
@@ -62,9 +62,7 @@ def network_options(preset: str, given: Any, size: int) -> dict[str, Any]:
         raise ValueError(f"policy_kwargs must be a dict; got {given!r}")
     for name in given.keys() & FROM_MODEL:
         raise ValueError(f"{name}={given[name]!r} does not belong in policy_kwargs: pass it to IRL itself")
-    row: dict[str, Any] = NETWORKS[preset] | (
-        {"net_arch": SMALL_NET_ARCH} if preset == "default" and size <= SMALL_TASK else {}
-    )
+    row: dict[str, Any] = NETWORKS[preset] | (SMALL_NETWORK if preset == "default" and size <= SMALL_TASK else {})
     return deepcopy(row) | {"activation_fn": getattr(nn, row["activation_fn"])} | given
 
 

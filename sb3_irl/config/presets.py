@@ -59,5 +59,7 @@ NETWORKS: dict[str, dict[str, Any]] = {
         "batch_norm": False,
     },
 }
-#: With at most this many observations and actions together, the default APG and ESE are narrower. They are what ships.
-SMALL_TASK, SMALL_NET_ARCH = 8, {"pi": [64, 64], "qf": [128, 128], "ese": [64, 64]}
+#: The default networks of a task with at most this many observations and actions together. The APG and the ESE, which
+#: ship, are narrower. Batch normalisation, which a body with many joints needs, leaves a swing-up spinning past the top.
+SMALL_TASK = 7
+SMALL_NETWORK = {"net_arch": {"pi": [64, 64], "qf": [128, 128], "ese": [64, 64]}, "layer_norm": True, "batch_norm": False}
