@@ -14,9 +14,8 @@ from sb3_irl.config.schedules import KINDS, Lesson, Schedule
 #: A head start has halved after this many reference steps of experience; later under a rate limit, which makes
 #: the action one more state to explore.
 HEAD_START_STEPS, LIMITED_HEAD_START_STEPS = 1_000, 2_500
-#: A TD target of several steps follows old actions, which biases it. Where collocation points have this mean weight, they
-#: spread values fast enough, and the default target takes one step.
-TRUSTED = 0.8
+#: The ESE is trusted when collocation points have this mean weight; an observer, whose doubt is partly noise, at the second.
+TRUSTED = 0.9, 0.6
 #: After a careful lesson, the entropy of each action starts this much lower.
 CARE = 1.5
 #: The terms that read a state as one step's observation, and the paper's choices that do.
@@ -103,6 +102,9 @@ class Config:
             else self
         )
 
+    def trusts(self, weight: float) -> bool:
+        return weight >= TRUSTED[self.options.observer]
+
     def scarcity(self, experience: int) -> float:
         """The share of a head start that is left: 1 without experience, then falling to 0."""
         half_life = HEAD_START_STEPS if self.options.max_rate is None else LIMITED_HEAD_START_STEPS
@@ -114,13 +116,13 @@ class Config:
         ends: bool = False,
         longest_horizon: float = math.inf,
         lesson: Lesson | None = None,
-        trust: float = 0.0,
+        trusted: bool = False,
     ) -> Options:
         """The options in force after so many transitions.
 
         :param ends: whether episodes terminate. The default discount then looks further from the start, to see that coming.
         :param longest_horizon: the most steps that the default discount may look ahead
-        :param trust: the mean weight of collocation points
+        :param trusted: whether collocation spreads values, so that TD targets need not follow old actions, which biases them
         """
         options, scarcity = self.options, self.scarcity(experience)
         values: dict[str, Any] = {
@@ -132,7 +134,7 @@ class Config:
             values["policy_delay"] = round(values["policy_delay"])
         if "n_steps" in values:  # never less than a reference step
             values["n_steps"] = max(
-                round(values["n_steps"]) * (trust < TRUSTED), min(steps_in_reference(options.h), options.n_steps)
+                round(values["n_steps"]) * (not trusted), min(steps_in_reference(options.h), options.n_steps)
             )
         deference = lesson.deference(experience, options.h) if lesson else 0.0
         values["terms"] = {**options.terms, "imitation": options.terms["imitation"] * deference}

@@ -17,9 +17,9 @@ from sb3_irl.core.mlp import slow_copy
 #: The default rate cost is α times this for each squared move. It is what the entropy's weight charges for leaving
 #: a Brownian motion whose variance over a reference step is the inverse of twice this.
 STIFFNESS = 5.0
-#: Near an equilibrium, chatter costs next to no reward, and a cost for the next move alone does not damp it. Where the ESE is
-#: trusted, Q is therefore charged α times this for the mean squared move.
-TOLL = 20.0
+#: Near an equilibrium Q is flat, α is small, and the critic's errors make the action chatter. So where the ESE is trusted,
+#: λ is this much higher after a step that earned a typical reward above the mean, and Q is charged for that part.
+TOLL = 1.0
 
 
 class Batch(NamedTuple):
@@ -63,12 +63,12 @@ class Ledger(NamedTuple):
     typical: float = 1.0
     #: Whether the data were kept safe by other hands, so that they say nothing of the dangers that lie beyond them.
     wary: bool = False
-    #: The weight with which Q is charged for the default rate cost, out of rewards above the mean.
+    #: `TOLL` where it is levied, and else 0.
     toll: float = 0.0
 
-    def charge(self, increment: Increment, action: Tensor, reward: Tensor, h: float) -> Tensor:
-        """The toll for the move from `action` after a `reward` in typical sizes. It takes at most half of that. (B,)."""
-        return (rate_cost(increment, action, h) * self.toll).minimum(reward.relu() * (h / 2))
+    def toll_after(self, reward: Tensor) -> Tensor:
+        """What λ gains after a `reward` in typical sizes. Where nothing is earned, standing still is worth nothing. (B,)."""
+        return reward.clamp(0, 1) * self.toll
 
     @property
     def baseline(self) -> float:

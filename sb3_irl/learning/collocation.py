@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sb3_irl.config.options import Options
-from sb3_irl.core.actor import wander
+from sb3_irl.core.actor import rate_cost, wander
 from sb3_irl.core.control import ControlLaw
 from sb3_irl.core.critic import td_target
 from sb3_irl.core.fence import PENALTY
@@ -89,7 +89,7 @@ def roll_out(networks: Networks, options: Options, ledger: Ledger, state: Tensor
         discount = discount * (1 - estimator.ends * estimate.termination_logit.sigmoid()) * options.gamma
         doubt = doubt.maximum((2 * estimate.diffusion.log_scale).exp().mean(1))
     increment = networks.actor.increment(cue if law.lag else state, action, options.span)
-    toll = ledger.charge(increment, action, reward, options.span) if ledger.toll else 0.0
+    toll = rate_cost(increment, action, options.span) * ledger.toll_after(reward) if ledger.toll else 0.0
     action, cost, _ = networks.draw(options, increment, action)
     cost = cost + toll
     return Rollout(ledger.book(total, discount), discount, state, action, cost, torch.exp(doubt / -TRUST))

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sb3_irl.config.config import TRUSTED, Config
+from sb3_irl.config.config import Config
 from sb3_irl.config.options import TERMS, Options
 from sb3_irl.config.schedules import Lesson
+from sb3_irl.core.actor import rate_cost
 from sb3_irl.core.control import ControlLaw
 from sb3_irl.core.dynamics import STATE_LIMIT
 from sb3_irl.core.mlp import NormalizedMLP, follow
@@ -60,7 +61,7 @@ class Learner:
         self.n_updates, self.survey = 0, Survey(encoder, networks, law.fence)
         self._normalized = [net for net in networks.modules() if isinstance(net, NormalizedMLP)]
         self._losses: dict[str, float] = {}
-        self._wary, self._trust = False, 0.0
+        self._wary, self._trusted, self._trust = False, False, 0.0
         self._walkers: collocation.Walkers | None = None
 
     def train(self, config: Config, source: Source, n_updates: int, progress: Progress) -> dict[str, float]:
@@ -74,7 +75,8 @@ class Learner:
         if lesson and lesson.careful and self.survey.lost:  # with nothing to gain, there is no reason to depart from it
             lesson = lesson._replace(experience=experience)
         self._wary = bool(lesson and lesson.careful and lesson.deference(experience, config.options.h))
-        options = config.at(experience, bool(self.networks.estimator.ends), self.survey.longest_horizon, lesson, self._trust)
+        self._trusted = config.trusts(self._trust)
+        options = config.at(experience, bool(self.networks.estimator.ends), self.survey.longest_horizon, lesson, self._trusted)
         scarcity = config.scarcity(experience)
         rate = options.learning_rate
         rate = max(rate(min(max(remaining, 0.0), 1.0)) if callable(rate) else rate, 0.0)
@@ -101,8 +103,8 @@ class Learner:
         ledger = Ledger(
             changes.gain[-1].item() * options.h, changes.shift[-1].item(), horizon, typical=changes.scale[-1].item()
         )
-        tolled = self._trust >= TRUSTED and isinstance(options.smoothness, str)
-        ledger = ledger._replace(wary=self._wary, toll=TOLL * math.exp(self.networks.log_temperature.item()) * tolled)
+        tolled = self._trusted and isinstance(options.smoothness, str)
+        ledger = ledger._replace(wary=self._wary, toll=TOLL * tolled)
         if options.gamma == 1 or not (self.networks.critic.centred and self.survey.held == 1):
             return ledger
         best = max(self.survey.best / (1 - options.gamma), self.survey.best if self.networks.estimator.ends else -math.inf)
@@ -167,8 +169,9 @@ class Learner:
         change = networks.estimator.standardise(batch.change(networks.estimator.n_states))
         increment = networks.actor.increment(batch.cue, batch.last_action, options.span)
         action, cost, _ = networks.draw(options, increment, batch.last_action)
+        toll = ledger.toll_after(change[:, -1]) * self.survey.continuity
         if ledger.toll:
-            cost = cost + ledger.charge(increment, batch.last_action, change[:, -1], options.span)
+            cost = cost + rate_cost(increment, batch.last_action, options.span) * toll
         td = label(bootstrap(networks, options, batch.path_reward, batch.path_discount, batch.last_state, action, cost))
         kolmogorov = (
             label(kolmogorov_target(networks, options, batch, change[:, -1])) if options.terms["kolmogorov"] else td[:0]
@@ -176,7 +179,7 @@ class Learner:
         # An episode's first move, from rest, is no roughness, so the rate cost counts for the share of steps that follow one.
         rate_weight = cost.new_ones(n_updates) * networks.rate_weight(options) * self.survey.continuity
         if not options.terms["collocation"]:
-            return Targets(change, td, kolmogorov, batch.last_state[:0], action[:0], td[:0], cost[:0], rate_weight)
+            return Targets(change, td, kolmogorov, batch.last_state[:0], action[:0], td[:0], cost[:0], rate_weight, toll)
         length = (change.norm(dim=1).clamp(max=STATE_LIMIT * change.shape[1] ** 0.5) + 0.1) * (
             batch.path_discount.sign() + 1e-6
         )
@@ -190,7 +193,7 @@ class Learner:
         self._trust += (rollout.trust.mean().item() - self._trust) / 10
         self._walkers = collocation.walkers_after(rollout, options, action)
         target = label(bootstrap(networks, options, *rollout[:-1]))
-        return Targets(change, td, kolmogorov, state, action, target, rollout.trust, rate_weight)
+        return Targets(change, td, kolmogorov, state, action, target, rollout.trust, rate_weight, toll)
 
     def _descend(self, options: Options, terms: dict[str, Tensor]) -> None:
         if not terms:

@@ -6,6 +6,7 @@ Each term moves the network that `TERMS` names. The critic's also move a learned
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from sb3_irl.config.options import TERMS, Options
 from sb3_irl.core.actor import imitation_loss, improvement_loss, temperature_loss
@@ -57,6 +58,7 @@ def _of_estimator(networks: Networks, batch: Batch, targets: Targets) -> dict[st
 
 def _of_actor(networks: Networks, options: Options, batch: Batch, targets: Targets, lag: int) -> dict[str, Tensor]:
     cue, previous, state, points, restarts = batch.cue, batch.last_action, batch.last_state, 0, 0
+    toll = targets.toll
     if not lag:  # the first rows give way to collocation points, and then to rows whose own action is known
         restarts = len(cue) // 2 if options.terms["imitation"] else 0 if options.track else len(cue) // RESTART_EVERY
         points = min(len(targets.point_state), len(cue) // (4 if options.terms["imitation"] else 2))
@@ -64,8 +66,10 @@ def _of_actor(networks: Networks, options: Options, batch: Batch, targets: Targe
         before = known[:, -previous.shape[1] :] if options.track else previous[:restarts].roll(1, 0)
         state = cue = torch.cat([targets.point_state[:points], known, cue[restarts:end]])
         previous = torch.cat([targets.point_action[:points], before, previous[restarts:end]])
+        toll = pad(toll[restarts:end], (points + restarts, 0))
     increment = networks.actor.increment(cue, previous, options.span, fit=True)
-    decision = Decision(cue, previous, state, increment, *networks.draw(options, increment, previous, targets.rate_weight[0]))
+    drawn = networks.draw(options, increment, previous, targets.rate_weight[0] + toll)
+    decision = Decision(cue, previous, state, increment, *drawn)
     terms = paper.of_actor(networks, options, batch, decision)
     if options.terms["improvement"]:
         terms["improvement"] = improvement_loss(networks.value(state, decision.action), decision.cost) / options.span

@@ -23,8 +23,9 @@ class Targets(NamedTuple):
     point_action: Tensor
     point_target: Tensor
     point_weight: Tensor
-    #: λ in the APG's loss, once for each update.
+    #: λ in the APG's loss, once for each update, and what it gains in each row.
     rate_weight: Tensor
+    toll: Tensor
 
 
 def path_return(reward: np.ndarray, discount: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
