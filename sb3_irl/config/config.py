@@ -122,7 +122,8 @@ class Config:
 
         :param ends: whether episodes terminate. The default discount then looks further from the start, to see that coming.
         :param longest_horizon: the most steps that the default discount may look ahead
-        :param trusted: whether collocation spreads values, so that TD targets need not follow old actions, which biases them
+        :param trusted: whether collocation spreads values, so that TD targets need not follow old actions, which biases them.
+            The news of a termination still needs them.
         """
         options, scarcity = self.options, self.scarcity(experience)
         values: dict[str, Any] = {
@@ -134,7 +135,7 @@ class Config:
             values["policy_delay"] = round(values["policy_delay"])
         if "n_steps" in values:  # never less than a reference step
             values["n_steps"] = max(
-                round(values["n_steps"]) * (not trusted), min(steps_in_reference(options.h), options.n_steps)
+                round(values["n_steps"]) * (ends or not trusted), min(steps_in_reference(options.h), options.n_steps)
             )
         deference = lesson.deference(experience, options.h) if lesson else 0.0
         values["terms"] = {**options.terms, "imitation": options.terms["imitation"] * deference}

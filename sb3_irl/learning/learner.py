@@ -75,7 +75,7 @@ class Learner:
         if lesson and lesson.careful and self.survey.lost:  # with nothing to gain, there is no reason to depart from it
             lesson = lesson._replace(experience=experience)
         self._wary = bool(lesson and lesson.careful and lesson.deference(experience, config.options.h))
-        self._trusted = config.trusts(self._trust)
+        self._trusted = config.trusts(self._trust) and not self._wary  # whose points do not walk
         options = config.at(experience, bool(self.networks.estimator.ends), self.survey.longest_horizon, lesson, self._trusted)
         scarcity = config.scarcity(experience)
         rate = options.learning_rate
