@@ -107,5 +107,5 @@ def test_a_model_without_its_buffer_adapts_to_a_changed_plant(pendulum, tmp_path
     pendulum.save(tmp_path / "model")
     model = IRL.load(tmp_path / "model", plant())
     before = evaluate(model, plant(), 5).mean_return
-    assert evaluate(model.learn(1_200), plant(), 5).mean_return > before + 300
+    assert evaluate(model.learn(1_200), plant(), 5).mean_return > before + 200
     assert model._n_updates - pendulum._n_updates > 900

@@ -15,7 +15,8 @@ from sb3_irl.core.tracking import BIAS_MEMORY, Errors, extend
 #: Replaces the policy's wish, given the wish and the previous action. Limits are applied after it.
 type Override = Callable[[Tensor, Tensor], Tensor]
 
-#: An applied action that is further than this from its command has overridden it.
+#: Under a delay, an applied action that is this far from its command has overridden it.
+#: A mere echo must not undo newer commands.
 OVERRIDDEN = 1e-5
 #: Once readings are too old, the action moves to rest by at most this much in a reference step.
 RAMP = 0.1
@@ -108,7 +109,7 @@ class ControlLaw(nn.Module):
         sent, planned, parts = self.unpack(memory)
         previous, state, live = sent[-1], reading, None if age is None else age >= 0
         if applied is not None:
-            overridden = (applied - sent[-self.delay - 1]).abs() > OVERRIDDEN
+            overridden = (applied - sent[-self.delay - 1]).abs() >= (OVERRIDDEN if self.delay else 0.0)
             previous = torch.where(overridden, applied, previous)
             sent[-self.delay - 1] = torch.where(overridden, applied, sent[-self.delay - 1])
         if self.estimates:
