@@ -146,7 +146,7 @@ class IRL(Persistent):
             buffers.adopt_arguments(given, self.replay_buffer_kwargs)
             config = Config.of(Task(len(actions_of(env.action_space).low), step), **given)
             size = sum(math.prod(field.shape) for field in fields_of(env.observation_space)) + config.options.task.n_actions
-            self.policy_kwargs = network_options(config.options.preset, {} if policy_kwargs is None else policy_kwargs, size)
+            self.policy_kwargs = network_options(config.options, {} if policy_kwargs is None else policy_kwargs, size)
             self._configure(config)
         if _init_setup_model:
             self._setup_model()

@@ -17,8 +17,8 @@ from sb3_irl.adapters.columns import Columns, oldest_age
 from sb3_irl.adapters.migration import migrate_networks, migrate_weights
 from sb3_irl.adapters.spaces import actions_of, fields_of, learned_features, portable
 from sb3_irl.config.checks import Rate, box, pairs, refuse_unknown, whole
-from sb3_irl.config.options import DECLARATIONS, STANDARD_DT
-from sb3_irl.config.presets import NETWORKS, SMALL_NETWORK, SMALL_TASK
+from sb3_irl.config.options import DECLARATIONS, STANDARD_DT, Options
+from sb3_irl.config.presets import NETWORKS, SEARCHING_NORMS, SMALL_NET_ARCH, SMALL_TASK
 from sb3_irl.core.actor import NOT_A_FUNCTION, ActionGenerator
 from sb3_irl.core.critic import CategoricalEstimator, ValueEstimator
 from sb3_irl.core.dynamics import StateEstimator
@@ -56,13 +56,15 @@ NETWORK = NETWORKS["default"]
 ACTIVATION = getattr(nn, NETWORK["activation_fn"])
 
 
-def network_options(preset: str, given: Any, size: int) -> dict[str, Any]:
+def network_options(options: Options, given: Any, size: int) -> dict[str, Any]:
     """`policy_kwargs`, merged into the preset's for a task with `size` observations and actions."""
     if not isinstance(given, dict):
         raise ValueError(f"policy_kwargs must be a dict; got {given!r}")
     for name in given.keys() & FROM_MODEL:
         raise ValueError(f"{name}={given[name]!r} does not belong in policy_kwargs: pass it to IRL itself")
-    row: dict[str, Any] = NETWORKS[preset] | (SMALL_NETWORK if preset == "default" and size <= SMALL_TASK else {})
+    row = NETWORKS[options.preset]
+    if options.preset == "default" and size <= SMALL_TASK:
+        row = row | {"net_arch": SMALL_NET_ARCH} | ({} if options.guide else SEARCHING_NORMS)
     return deepcopy(row) | {"activation_fn": getattr(nn, row["activation_fn"])} | given
 
 

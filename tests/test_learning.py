@@ -42,7 +42,7 @@ def test_a_faster_plant_needs_only_its_gamma():
 
 def test_raw_units_learn_as_the_clean_task_does():
     env = Rescaled(gym.make("Pendulum-v1"), np.array([1e6, 1e-6, 1]), np.array([0, 0, 1e4]), reward_scale=1e-6)
-    assert evaluate(IRL("MlpPolicy", env, seed=0).learn(1_500), env).mean_return > -220e-6
+    assert evaluate(IRL("MlpPolicy", env, seed=0).learn(1_000), env).mean_return > -220e-6
 
 
 @pytest.mark.parametrize(("scale", "reward_scale"), [(2.0**20, 2.0**-20), (2.0**-20, 2.0**20)])

@@ -59,7 +59,8 @@ NETWORKS: dict[str, dict[str, Any]] = {
         "batch_norm": False,
     },
 }
-#: The default networks of a task with at most this many observations and actions together. The APG and the ESE, which
-#: ship, are narrower. Batch normalisation, which a body with many joints needs, leaves a swing-up spinning past the top.
-SMALL_TASK = 7
-SMALL_NETWORK = {"net_arch": {"pi": [64, 64], "qf": [128, 128], "ese": [64, 64]}, "layer_norm": True, "batch_norm": False}
+#: A task is small with at most this many observations and actions together. Its APG and ESE, which ship, are narrower.
+SMALL_TASK, SMALL_NET_ARCH = 7, {"pi": [64, 64], "qf": [128, 128], "ese": [64, 64]}
+#: Batch normalisation suits a body with many joints, and a policy that keeps to a guide's few states. It leaves a small task's
+#: swing-up spinning past the top.
+SEARCHING_NORMS = {"layer_norm": True, "batch_norm": False}
