@@ -125,11 +125,11 @@ def guide(models: Path) -> Rows:
 def real_time(models: Path) -> Rows:
     """Ticks missed in 4,000 steps of Pendulum at 200 Hz. Run it on an idle machine."""
     for seed in SEEDS:
-        for loop in ("idle", "real_time=True") + ("real_time=False",) * (seed == 0):
+        for loop in ("idle", "real_time=True"):
             env, result = Clock(gym.make("Pendulum-v1")), np.nan
             if loop == "idle":
                 evaluate(Fixed(lambda observation: np.zeros(1)), env, 20)
             else:
-                model = IRL("MlpPolicy", env, real_time=loop.endswith("True"), seed=seed).learn(4_000)
+                model = IRL("MlpPolicy", env, real_time=True, seed=seed).learn(4_000)
                 result = evaluate(model, gym.make("Pendulum-v1")).mean_return
             yield {"loop": loop, "seed": seed, "missed_ticks": env.missed, "return": result}
