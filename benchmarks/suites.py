@@ -54,7 +54,7 @@ SUITES = {
     "control-suite": duels(dict.fromkeys(CONTROL_SUITE, COMMON_STEPS)),
     "locomotion": duels(dict.fromkeys(LOCOMOTION, COMMON_STEPS)),
     "long": [run for task in (WALKER, ANT) for run in runs(task, 1, {"irl": LONG_STEPS})],
-    "other": duels({MOUNTAIN_CAR: 10_000, LUNAR_LANDER: 24_000, MOTOR: 15_000}),
+    "other": duels({MOUNTAIN_CAR: 10_000, LUNAR_LANDER: COMMON_STEPS, MOTOR: 15_000}),
     "race": [
         *runs(PENDULUM, 10, {"irl": 1_500}),
         *runs(PENDULUM, 5, {"sac": 6_000, "sbx-sac": 6_000}),

@@ -130,12 +130,7 @@ def by_seed(table: pd.DataFrame, keys: list[str], digits: int = 0) -> str:
 
 
 def throughput(table: pd.DataFrame) -> str:
-    return plain(
-        table.assign(
-            **{f"{peer} over irl": table[peer] / table["irl"] for peer in table.columns.intersection(["sac", "sbx-sac"])}
-        ),
-        2,
-    )
+    return plain(table.assign(**{f"{peer} over irl": table[peer] / table["irl"] for peer in ("sac", "sbx-sac")}), 2)
 
 
 def plain(table: pd.DataFrame, digits: int = 1) -> str:

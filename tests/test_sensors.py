@@ -113,7 +113,7 @@ def test_whatever_its_weights_a_tracker_rests_only_at_zero_error_and_does_not_wi
 def test_the_example_tracks_with_no_offset_at_a_load_that_training_never_saw(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = runpy.run_path(str(Path(__file__).parents[1] / "docs/set_point.py"))
-    assert abs(result["offset"]) < 2e-3 and (tmp_path / "set_point.png").exists()
+    assert abs(result["offset"]) < 1e-3 and (tmp_path / "set_point.png").exists()
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ def logs(models: Path) -> Rows:
 def hopper_logs(models: Path) -> Rows:
     """Hopper, from 20,000 steps of a policy that had learned for 10,000, and then a third of 50,000 online."""
     mediocre = IRL("MlpPolicy", "Hopper-v4", seed=99).learn(10_000)
-    for seed in SEEDS[:1]:
+    for seed in SEEDS:
         episodes, env = record(mediocre, "Hopper-v4", 20_000, seed, deterministic=False), Falls(gym.make("Hopper-v4"))
         model = IRL("MlpPolicy", env, seed=seed).learn_from(episodes, progress_bar=False)
         logged = np.mean([episode["rewards"].sum() for episode in episodes])
