@@ -16,6 +16,8 @@ type Parts = dict[str, Tensor]
 PRIOR, EVIDENCE = 0.3, 30.0
 #: The fit may scale a forecast change by 1 plus this much.
 MISFIT = -0.6, 1.0
+#: The error of a forecast of less than so many typical changes is mostly bias, and says little about scale.
+SLIGHT = 0.5
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,11 @@ class Senses:
         if self.adapts:
             gain = estimator.changes.gain[:-1] * (trust > 0)
             change, error = (prior - parts["belief"]) * gain / (1 + parts["misfit"]), (reading - prior) * gain
-            evidence = torch.addcmul(parts["evidence"], change, change)
-            taken["misfit"] = torch.addcdiv(parts["misfit"], error * change, evidence + PRIOR).clamp(*MISFIT)
+            size, unexplained = change.square(), error.square().sum(1, keepdim=True)
+            # What the fit fails to explain, such as a contact, counts as evidence that the scale is not at fault.
+            heeded = change * size / (size + SLIGHT**2)
+            evidence = torch.addcmul(parts["evidence"] + unexplained, heeded, change)
+            pull = error * heeded - unexplained * parts["misfit"]
+            taken["misfit"] = torch.addcdiv(parts["misfit"], pull, evidence + PRIOR).clamp(*MISFIT)
             taken["evidence"] = evidence.clamp(max=EVIDENCE)
         return taken
