@@ -144,7 +144,7 @@ class IRL(Persistent):
             step, origin = Origin.find(env, dt is not None)
             self._dt_origin = origin
             buffers.adopt_arguments(given, self.replay_buffer_kwargs)
-            config = Config.of(Task(len(actions_of(env.action_space).low), step), **given)
+            config = Config.of(Task(len(actions_of(env.action_space).low), step, env.num_envs), **given)
             size = sum(math.prod(field.shape) for field in fields_of(env.observation_space)) + config.options.task.n_actions
             self.policy_kwargs = network_options(config.options, {} if policy_kwargs is None else policy_kwargs, size)
             self._configure(config)

@@ -52,6 +52,7 @@ WEIGHT_DECAY = 0.01
 FORECAST_PATHS = 64
 #: Arguments of SAC's policy that do nothing without gSDE, or (the last) that IRL answers by always sharing.
 IGNORED = ("log_std_init", "use_expln", "clip_mean", "use_sde", "share_features_extractor")
+ACTIVATIONS = "activation_fn", "critic_activation_fn"
 NETWORK = NETWORKS["default"]
 ACTIVATION = getattr(nn, NETWORK["activation_fn"])
 
@@ -65,7 +66,8 @@ def network_options(options: Options, given: Any, size: int) -> dict[str, Any]:
     row = NETWORKS[options.preset]
     if options.preset == "default" and size <= SMALL_TASK:
         row = row | {"net_arch": SMALL_NET_ARCH} | ({} if options.guide else SEARCHING_NORMS)
-    return deepcopy(row) | {"activation_fn": getattr(nn, row["activation_fn"])} | given
+    activations = {name: given.get("activation_fn") or getattr(nn, row[name]) for name in ACTIVATIONS}
+    return deepcopy(row) | activations | given
 
 
 def _hidden_sizes(net_arch: Any) -> list[list[int]]:
@@ -104,6 +106,7 @@ class IRLPolicy(BasePolicy):
         optimizer_class: type[torch.optim.Optimizer] = torch.optim.AdamW,
         optimizer_kwargs: dict[str, Any] | None = None,
         n_critics: int | None = NETWORK["n_critics"],
+        critic_activation_fn: type[nn.Module] | None = None,
         layer_norm: bool = NETWORK["layer_norm"],
         batch_norm: bool = NETWORK["batch_norm"],
         n_bins: int = NETWORK["n_bins"],
@@ -123,8 +126,10 @@ class IRLPolicy(BasePolicy):
         net_arch = NETWORK["net_arch"] if net_arch is None else net_arch
         arguments = {name: value for name, value in locals().items() if name not in ("self", "ignored", "__class__")}
         refuse_unknown("policy_kwargs", ignored, [*arguments, *IGNORED])
-        if not callable(activation_fn):
-            raise ValueError(f"activation_fn must be a class such as torch.nn.ReLU; got {activation_fn!r}")
+        critic_activation_fn = critic_activation_fn or activation_fn
+        for name, activation in zip(ACTIVATIONS, (activation_fn, critic_activation_fn), strict=True):
+            if not callable(activation):
+                raise ValueError(f"{name} must be a class such as torch.nn.ReLU; got {activation!r}")
         super().__init__(
             observation_space,
             action_space,
@@ -145,7 +150,7 @@ class IRLPolicy(BasePolicy):
         )
         self.law = design.law(encoder, actuator, design.trained)
         pi, qf, ese = _hidden_sizes(net_arch)
-        architecture = Architecture(qf, activation_fn, layer_norm, batch_norm and not layer_norm)
+        architecture = Architecture(qf, critic_activation_fn, layer_norm, batch_norm and not layer_norm)
         critic = design.n_inputs(encoder, actuator), actuator.size, architecture
         members = None if n_critics is None else whole("n_critics", n_critics, 1)
         self.networks = Networks(

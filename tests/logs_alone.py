@@ -24,7 +24,7 @@ class Logs:
     def __len__(self):
         return 1_000
 
-    def sample(self, size, n_steps, gamma):
+    def sample(self, size, n_steps, gamma, recent=False):
         action, states, ones = random.uniform(-1, 1, (1, size, 1)), random.normal(size=(size, 1)), np.ones((1, size))
         return Windows(
             lambda steps: states, action, -((action[..., 0] - 0.5) ** 2), gamma * ones, ones, ones > 0, *ones, *ones

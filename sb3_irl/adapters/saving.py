@@ -115,6 +115,7 @@ def _look_into(file: io.BufferedIOBase) -> tuple[dict[str, Any], str]:
 def _legible(saved: dict[str, Any]) -> dict[str, Any]:
     """What can be read of `policy_kwargs` from the summary that Stable-Baselines3 writes beside a pickle."""
     options = {name: value for name, value in saved.items() if not isinstance(value, str)}
-    if match := re.fullmatch(r"<class 'torch\.nn\.modules\.\w+\.(\w+)'>", saved["activation_fn"]):
-        options["activation_fn"] = getattr(nn, match[1])
+    for name, value in saved.items():
+        if match := re.fullmatch(r"<class 'torch\.nn\.modules\.\w+\.(\w+)'>", str(value)):
+            options[name] = getattr(nn, match[1])
     return options

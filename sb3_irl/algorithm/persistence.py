@@ -32,7 +32,8 @@ class Persistent(Training):
     def _setup_model(self) -> None:
         if amendments := self._amendments:  # `load` has overwritten the attributes
             migrate_model(vars(self))
-            self._config = Config.from_record(Task(len(actions_of(self.action_space).low), self.dt), vars(self))
+            task = Task(len(actions_of(self.action_space).low), self.dt, self.n_envs)
+            self._config = Config.from_record(task, vars(self))
             self._amendments = None
             self._amend({name: value for name, value in amendments.items() if value is not None}, loading=True)
         super()._setup_model()

@@ -124,11 +124,10 @@ class Training(Collecting):
         """Updates paced by `update_ratio` are saved up until they fill a round."""
         held = self._share_held()
         rehearses = held == 1 or not self.policy.networks.keepsakes.is_empty()
-        self._updates_owed += pacing.updates_earned(self._config, self.experience, n_collected, held, rehearses)
-        updates, round_size = (
-            int(self._updates_owed),
-            pacing.round_size(self.options, self.experience, self.policy.encoder.size),
-        )
+        maturity = pacing.maturity(self.options, self.experience, self._n_updates)
+        if self.experience > self.learning_starts:
+            self._updates_owed += pacing.updates_earned(self._config, maturity, n_collected, held, rehearses)
+        updates, round_size = int(self._updates_owed), pacing.round_size(self.options, maturity, self.policy.encoder.size)
         if updates < round_size and self.gradient_steps < 0 and not finishing:
             return 0
         self._updates_owed -= updates

@@ -22,6 +22,8 @@ HORIZON, HORIZON_STEPS = 2.0, (100, 300)
 TD_STEPS = 3
 #: While no reward has told one state from another, the default warm-up comes back, at most until this step.
 LONGEST_SEARCH = 50_000
+#: More environments than this add data and no updates. Each must take some steps, whatever their number, to get anywhere.
+MOST_ENVS = 8
 
 #: Each loss term's network. The name also serves as its function, its weight and its log key.
 TERMS = {
@@ -54,6 +56,12 @@ class Task(NamedTuple):
 
     n_actions: int
     dt: float = STANDARD_DT
+    n_envs: int = 1
+
+    @property
+    def crowd(self) -> float:
+        """How many transitions count as one, in the defaults that are counted in transitions."""
+        return max(self.n_envs / MOST_ENVS, 1.0)
 
 
 class Declaration(NamedTuple):
@@ -179,7 +187,7 @@ class Options:
     # A fence can only hold once the ESE has begun to learn.
     learning_starts: int = _option(
         whole,
-        lambda o: round((20 if o.constraints else 100) * _joints(o) / o.h),
+        lambda o: round((20 if o.constraints else 100) * _joints(o) * o.task.crowd / o.h),
         "Steps of warm-up, once in a model's life.",
     )
     warmup_correlation: float = _option(
@@ -195,10 +203,9 @@ class Options:
         "The lag on exploration noise, over one reference step; 0 is white noise.",
     )
     ent_coef: str | float = _option(_ent_coef, "auto", "As in SAC, but in units of a typical reward.")
-    # One action can be precise; a body with many joints needs more noise in each to find a gait.
     target_entropy: float = _option(
         partial(number, low=-math.inf),
-        lambda o: -0.5 - 0.25 * o.task.n_actions,
+        lambda o: -0.75 * o.task.n_actions,
         "The entropy of the increment over one reference step.",
     )
 
@@ -276,7 +283,7 @@ class Options:
     def searches(self, experience: int) -> bool:
         """Whether the warm-up may come back. A length that the user gives is kept to."""
         free = self.preset == "default" and "learning_starts" not in self.given and not (self.constraints or self.track)
-        return free and experience < LONGEST_SEARCH
+        return free and experience < LONGEST_SEARCH * self.task.crowd
 
     @property
     def recalls(self) -> bool:

@@ -115,11 +115,16 @@ class ControlLaw(nn.Module):
         if self.estimates:
             assert estimator is not None
             state, live = self.senses.perceive(estimator, reading, age, sent, parts)
+        miss = None
+        if self.fence and self.errors:
+            assert estimator is not None
+            forecast = estimator.roll(parts["last"], [previous], self.h)
+            miss = (state - forecast) * parts["started"] * (estimator.h / self.h)
         cue = self._track(estimator, state, previous, live, parts) if self.errors else state
         action, planned = self._decide(actor, cue, previous, planned, noise, override)
         if self.fence:
             assert estimator is not None
-            action = self.fence.filter(estimator, state, action, lambda wish: self.limit(wish, previous))
+            action = self.fence.filter(estimator, state, miss, action, lambda wish: self.limit(wish, previous))
         if live is not None:
             action = torch.where(live, action, self._blind(previous, parts))
         return action, self.pack(Memory([*sent[1:], action], planned, parts))

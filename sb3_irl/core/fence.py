@@ -10,6 +10,8 @@ from sb3_irl.core.dynamics import StateEstimator
 
 #: An action is safe if, held for so many training steps, it keeps so many of the ESE's deviations inside the box.
 LOOKAHEAD, DEVIATIONS = 4, 2.0
+#: No more than this share of an error is counted on to last, since a load may change at any step.
+PERSISTENCE = 0.9
 #: The change of each action with which the forecast's slope is measured.
 PROBE = 0.1
 #: Steps toward the nearest safe action, and the square of a slope too slight to steer by.
@@ -56,16 +58,25 @@ class Fence(nn.Module):
         excess = self.excess(state).amax(1)
         return PENALTY * (excess > 0) * (1 + excess)
 
-    def filter(self, estimator: StateEstimator, state: Tensor, wish: Tensor, limit: Callable[[Tensor], Tensor]) -> Tensor:
-        """`wish`, or the nearest action that is forecast to be safe among those that `limit` lets through."""
+    def filter(
+        self, estimator: StateEstimator, state: Tensor, miss: Tensor | None, wish: Tensor, limit: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """`wish`, or the nearest action that is forecast to be safe among those that `limit` lets through.
+
+        :param miss: the ESE's last error, if known. The share that persists, such as a load, then needs no margin.
+        """
         n_actions, changes = wish.shape[1], estimator.changes
         probes = PROBE * torch.eye(n_actions + 1, device=wish.device)[:, 1:]
         actions = (wish[:, None] + probes).flatten(0, 1)
-        paths = state[:, None].expand(-1, n_actions + 1, -1).flatten(0, 1)
-        spread = estimator(state, wish).diffusion.log_scale.index_select(1, self.columns).exp()[:, None]
+        spread, load = estimator(state, wish).diffusion.log_scale.exp(), torch.zeros_like(state)
+        if miss is not None:
+            persistence = estimator.persistence.clamp(max=PERSISTENCE)
+            spread, load = spread * (1 - persistence.square()).sqrt(), miss * persistence[:-1]
+        spread = spread.index_select(1, self.columns)[:, None]
+        paths, load = (part[:, None].expand(-1, n_actions + 1, -1).flatten(0, 1) for part in (state, load))
         gain, risks = changes.gain.index_select(0, self.columns), []
         for step in range(1, LOOKAHEAD + 1):  # each risk is in typical changes a step
-            paths = estimator.roll(paths, [actions], estimator.h)
+            paths = estimator.roll(paths, [actions], estimator.h) + load
             excess = (self.excess(paths) * gain).unflatten(0, (-1, n_actions + 1))
             risks.append(torch.add(excess, spread, alpha=DEVIATIONS * step**0.5) / step)
         risk, probed = torch.cat(risks, 2).split_with_sizes([1, n_actions], 1)

@@ -16,6 +16,9 @@ LAG = 0.5
 HIDDEN_CHANGE = 0.5
 #: The untrained filter's gains, on a reading and on its rate.
 FIRST_GAINS = 0.8, 0.4
+#: What a forecast pays for the square of a hidden coordinate's change, of its size, and of a free one's size.
+#: Unchecked, hidden coordinates grow and swing to remember the noise in the data, and drown the readings.
+UNREST, SIZE, FREE_SIZE = 0.04, 0.003, 0.05
 #: The width of the layer that fits the gain to the state.
 GAIN_WIDTH = 64
 
@@ -72,6 +75,12 @@ class Observer(StateEstimator):
         change = torch.cat([change[:, :n], change[:, n:] * recency], 1)
         corrected = torch.addcmul(state, change, self.changes.scale[:-1]).clamp(-STATE_LIMIT, STATE_LIMIT)
         return torch.where(trust > 0, corrected, self.start(reading))
+
+    def upkeep(self, states: Tensor) -> Tensor:
+        """What the hidden coordinates of a path (T, B, n) cost."""
+        hidden = states[..., self.n_readings :]
+        sizes = hidden.square().mean((0, 1))
+        return UNREST * hidden.diff(dim=0).square().mean() + SIZE * sizes.mean() + FREE_SIZE * sizes[-FREE:].mean()
 
     def filter(self, readings: Tensor, seen: Tensor, actions: Tensor) -> Tensor:
         """The state at each step of some paths.

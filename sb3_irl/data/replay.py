@@ -14,6 +14,9 @@ from sb3_irl.learning.windows import Windows
 from sb3_irl.paper.replay import BernoulliReplayBuffer
 from sb3_irl.units.sensor import take
 
+#: A recent draw picks the newest step this many times as often as an even one would, and the oldest about half as often.
+RECENCY = 6
+
 
 def _works_as(buffer: ReplayBuffer, *kinds: type[ReplayBuffer]) -> bool:
     """Whether `buffer` stores and samples as one of `kinds` does, so that its arrays may be read in place of `sample`."""
@@ -54,10 +57,14 @@ class Replay:
     def __len__(self) -> int:
         return self.buffer.size() * self.buffer.n_envs
 
-    def sample(self, size: int, n_steps: int, gamma: float, lead: int = 0) -> Windows:
+    def sample(self, size: int, n_steps: int, gamma: float, lead: int = 0, recent: bool = False) -> Windows:
         buffer, sequential = self.buffer, is_sequential(self.buffer)
         if sequential or _works_as(buffer, BernoulliReplayBuffer):
             rows, envs = np.divmod(np.random.randint(len(self), size=size), buffer.n_envs)
+            if recent and sequential:
+                share = np.random.random(size)
+                age = buffer.size() * share * (1 + (RECENCY - 1) * share) / RECENCY
+                rows = (buffer.pos - 1 - age.astype(int)) % buffer.buffer_size
             if lead:
                 steps = self._stops((rows - 1 - np.arange(lead)[:, None]) % buffer.buffer_size, envs)
                 steps = np.minimum((steps.cumsum(0) == 0).sum(0), lead if buffer.full else rows)

@@ -66,7 +66,9 @@ class Learner:
 
     def train(self, config: Config, source: Source, n_updates: int, progress: Progress) -> dict[str, float]:
         """Make `n_updates` updates, and return the values to log."""
-        experience, remaining, held, lesson = progress
+        seen, remaining, held, lesson = progress
+        experience = pacing.maturity(config.options, seen, self.n_updates)
+        lesson = lesson and lesson._replace(experience=lesson.experience + experience - seen)
         self.survey.held = held
         for net in self._normalized:
             vars(net)["frozen"] = held < 1
@@ -88,10 +90,12 @@ class Learner:
             follow(self.networks.critic_target, self.networks.critic, options.tau)
         # Learned features change with every update, so their updates share nothing.
         size = 1 if self.encoder.n_learned else pacing.round_size(options, experience, self.encoder.size)
+        # Even draws would replay the first steps far more often than the last. Logs come in no order that matters.
+        recent = options.preset == "default" and not (lesson and experience <= lesson.experience)
         n_rounds = max(n_updates // size, 1)
         for start, stop in pairwise([self.n_updates + index * n_updates // n_rounds for index in range(n_rounds + 1)]):
             if stop > start:
-                self._round(options, source, range(start, stop), experience, scarcity)
+                self._round(options, source, range(start, stop), experience, scarcity, recent)
         values = {"learning_rate": rate, "gamma": options.gamma, "smoothness": float(self.networks.rate_weight(options))}
         values["ent_coef"] = math.exp(self.networks.log_temperature.item())
         return values | {f"{name}_loss": value for name, value in self._losses.items()}
@@ -110,13 +114,14 @@ class Learner:
         best = max(self.survey.best / (1 - options.gamma), self.survey.best if self.networks.estimator.ends else -math.inf)
         return ledger._replace(ceiling=(best - ledger.baseline) * ledger.gain)
 
-    def _round(self, options: Options, source: Source, numbers: range, experience: int, scarcity: float) -> None:
+    def _round(self, options: Options, source: Source, numbers: range, experience: int, scarcity: float, recent: bool) -> None:
         """The updates with these `numbers` share one draw and one pass for their targets."""
         networks, survey, count = self.networks, self.survey, len(numbers)
         estimator, draw = networks.estimator, (count * options.batch_size, options.n_steps, options.gamma)
-        windows = (
-            recall.recalled(source, *draw, self.encoder, estimator, self.law) if options.recalls else source.sample(*draw)
-        )
+        if options.recalls:
+            windows = recall.recalled(source, *draw, self.encoder, estimator, self.law, recent)
+        else:
+            windows = source.sample(*draw, recent=recent)
         windows = survey.screened(windows)
         if survey.is_due(experience, numbers.start):
             survey.take(source, experience, numbers.start)
@@ -185,8 +190,7 @@ class Learner:
         )
         size = n_updates * math.ceil(options.collocation_ratio * len(td) / n_updates)
         state, action = collocation.jitter(batch.last_state, action, length, size, ledger.wary)
-        if not options.observer:  # whose coordinates depend on each other, and mean nothing in other combinations
-            state = collocation.scatter(state, scarcity / 4 if ledger.wary else scarcity)
+        state = collocation.scatter(state, scarcity / 4 if ledger.wary else scarcity)
         if self._walkers and not ledger.wary:
             state, action = collocation.walk_on(self._walkers, options, state, action)
         rollout = collocation.roll_out(networks, options, ledger, state, action, self.law)

@@ -19,6 +19,11 @@ def round_size(options: Options, experience: int, n_features: int) -> int:
     return max(min(int(2 * experience * options.h / HEAD_START_STEPS), most, ROUND_FEATURES // n_features), fewest)
 
 
+def maturity(options: Options, experience: int, n_updates: int) -> int:
+    """The experience that schedules follow. A crowd's counts for less, but updates once made never count for nothing."""
+    return min(experience, max(int(experience / options.task.crowd), n_updates // 3))
+
+
 def share_held(options: Options, experience: int, n_stored: int, capacity: int) -> float:
     """How far a buffer stands for all experience: 1, unless an earlier one was left behind."""
     surely_kept = experience * (0.25 if options.storage == "bernoulli" else 0.9)
@@ -28,11 +33,10 @@ def share_held(options: Options, experience: int, n_stored: int, capacity: int) 
 def updates_earned(config: Config, experience: int, n_collected: int, held: float, rehearses: bool) -> float:
     """The updates, perhaps a fraction, that a rollout of `n_collected` transitions pays for."""
     options = config.options
-    if experience <= options.learning_starts:
-        return 0.0
     earned: float = options.gradient_steps
     if earned < 0:  # the head start is counted in reference steps, so it costs the same at any rate
         schedule, scarcity = config.schedules.get("update_ratio"), config.scarcity(experience)
         extra = schedule.at(options.update_ratio, experience, scarcity) - options.update_ratio if schedule else 0.0
         earned = n_collected * (options.update_ratio + extra * min(options.h, 1))
+        earned /= 1 if "update_ratio" in options.given else options.task.crowd
     return earned * min(held / (REHEARSED_SHARE if rehearses else 1), 1) ** 2

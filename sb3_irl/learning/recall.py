@@ -50,11 +50,18 @@ class Paths(NamedTuple):
 
 @torch.no_grad()
 def recalled(
-    source: Source, size: int, n_steps: int, gamma: float, encoder: Encoder, estimator: StateEstimator, law: ControlLaw
+    source: Source,
+    size: int,
+    n_steps: int,
+    gamma: float,
+    encoder: Encoder,
+    estimator: StateEstimator,
+    law: ControlLaw,
+    recent: bool = False,
 ) -> Windows:
     """`size` windows, with the states that the control step would have formed on the way to them."""
     lead, n_rows = (BURN_IN, ROWS) if isinstance(estimator, Observer) else (1, 1)
-    long = source.sample(-(-size // n_rows), n_rows - 1 + n_steps, gamma, lead)
+    long = source.sample(-(-size // n_rows), n_rows - 1 + n_steps, gamma, lead, recent)
     assert long.lead is not None
     paths = Paths.of(long, encoder, law.rest.device)
     states = estimator.filter(*paths) if isinstance(estimator, Observer) else paths.readings
@@ -115,6 +122,8 @@ def forecast_loss(windows: Windows, encoder: Encoder, estimator: StateEstimator)
         earned.append(reward)
     # Errors grow with the square root of time at least, and the far ones must not drown the near.
     gain = changes.gain[:n] * torch.arange(1, AHEAD + 1, device=state.device).rsqrt()[:, None, None]
-    misses = half_square((torch.stack(states)[..., :n] - ahead(readings[1:])) * gain) * ahead(seen[1:])
+    path = torch.stack(states)
+    misses = half_square((path[..., :n] - ahead(readings[1:])) * gain) * ahead(seen[1:])
     wrong_rewards = half_square(torch.stack(earned)[..., 0] - ahead(rewards)) * ahead(paid)
-    return 2 * (misses.sum() + wrong_rewards.sum()) / (ahead(paid).sum().clamp(min=1) * (n + 1))
+    loss = 2 * (misses.sum() + wrong_rewards.sum()) / (ahead(paid).sum().clamp(min=1) * (n + 1))
+    return loss + estimator.upkeep(path) if isinstance(estimator, Observer) else loss

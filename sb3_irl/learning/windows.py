@@ -38,8 +38,11 @@ class Source(Protocol):
     def __len__(self) -> int:
         """How many transitions there are."""
 
-    def sample(self, size: int, n_steps: int, gamma: float, lead: int = 0) -> Windows:
-        """`size` windows in random order. Up to `lead` earlier steps of its episode come before each one's random step."""
+    def sample(self, size: int, n_steps: int, gamma: float, lead: int = 0, recent: bool = False) -> Windows:
+        """`size` windows in random order. Up to `lead` earlier steps of its episode come before each one's random step.
+
+        With `recent`, newer steps may be drawn more often.
+        """
 
     def latest(self, size: int) -> Windows | None:
         """Up to `size` successive transitions as windows of one step, or None if their order is unknown."""
