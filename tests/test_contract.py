@@ -177,6 +177,12 @@ def test_the_default_rate_cost_follows_the_entropys_weight():
     assert model.logger.name_to_value["train/smoothness"] == pytest.approx(0.3 * 5 * 2)
 
 
+def test_more_than_eight_environments_add_data_and_no_updates():
+    models = [tiny(DummyVecEnv([Sampled] * n), learning_starts=None, update_ratio=None).learn(30 * n) for n in (8, 64)]
+    assert models[0]._n_updates == models[1]._n_updates > 100
+    assert tiny(DummyVecEnv([Sampled] * 64), learning_starts=0, update_ratio=0.5).learn(128)._n_updates == 64
+
+
 def test_many_short_calls_learn_as_one_long_call():
     whole, pieces = tiny(learning_starts=100).learn(300), tiny(learning_starts=100)
     for _ in range(15):

@@ -15,6 +15,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from benchmarks.rig import WIFI, Network
 from sb3_irl import IRL, Controller
+from sb3_irl.core.dynamics import StateEstimator
+from sb3_irl.core.mlp import Architecture
+from sb3_irl.core.senses import Senses
 from sb3_irl.data.replay import Replay
 from sb3_irl.learning import recall
 from sb3_irl.metrics import play
@@ -28,6 +31,26 @@ def test_a_lead_stops_at_the_start_of_its_episode():
     first, anchor = (windows.observe(steps)[:, 0] for steps in (0 * windows.lead, windows.lead))
     assert_array_equal(anchor - first, windows.lead)
     assert set(anchor) == set(range(7)) and np.mean(windows.lead == np.minimum(anchor, 3)) > 0.85
+
+
+def test_recent_draws_favour_the_newest_steps_of_a_buffer_that_has_wrapped():
+    replay = Replay(tiny(Counter(1_000), buffer_size=120, learning_starts=1_000).learn(170).replay_buffer)
+    ages = 169 - replay.sample(20_000, 1, 1.0, recent=True).observe(np.zeros(20_000, int))[:, 0]
+    assert set(ages) == set(range(120))
+    assert np.mean(ages < 35) == pytest.approx(0.5, abs=0.02)  # the median is u(1 + 5u)/6 at u = 1/2
+
+
+@pytest.mark.parametrize(("contact", "misfit"), [(0, 0.4), (3, 0)])
+def test_the_forecast_is_rescaled_by_a_wrong_mass_and_not_by_contacts(contact, misfit):
+    estimator, senses = StateEstimator(2, 1, Architecture([4]), 1.0), Senses(1.0, 1, 0, False, True)
+    estimator.changes.update(torch.zeros(3), torch.ones(3), 1.0, True)
+    estimator.drift = lambda state, action: action.expand(-1, 2)
+    parts, state = {name: torch.zeros(1, size) for name, size in senses.sizes(2, 2).items()}, torch.zeros(1, 2)
+    for step in range(12):
+        action = torch.full((1, 1), (-1.0) ** step)
+        state = state + 1.4 * action + contact * torch.tensor([0, (-1.0) ** (step // 2)])
+        senses.perceive(estimator, state, None, [action, action], parts)
+    assert parts["misfit"][0, 0].item() == pytest.approx(misfit, abs=0.06)
 
 
 @pytest.mark.parametrize("options", [{"observer": True}, {"track": {0: 1}}, {"observer": True, "track": {0: 1}}], ids=str)
