@@ -108,8 +108,8 @@ AGENTS = {
     "irl-smoothness-0": bare(smoothness=0),
     "irl-smoothness-5": bare(smoothness=5),
     "irl-no-increments": bare(policy="benchmarks.ablations.StatelessPolicy"),
-    # The ESE reaches the policy through the generator residual alone, so this also ablates the residual.
-    "irl-no-ese": bare(terms={"collocation": 0, "likelihood": 0, "prediction": 0, "termination": 0}),
+    # Without collocation the ESE is never trusted, so the toll and the one-step targets go too.
+    "irl-no-ese": bare(terms=dict.fromkeys(("collocation", "likelihood", "prediction", "termination", "forecast"), 0)),
     "sac-fair": matched(),
     "sac-gsde": matched(use_sde=True, train_freq=8, gradient_steps=8),
     "sac-filter": matched(({"rl_zoo3.wrappers.ActionSmoothingWrapper": {"smoothing_coef": 0.7}},)),

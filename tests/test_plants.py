@@ -229,7 +229,11 @@ def test_files_are_named_as_sac_names_them_and_keep_their_mode(tmp_path):
 
 @pytest.mark.skipif(not hasattr(os, "O_TMPFILE"), reason="needs files without a name")
 def test_a_kill_while_saving_leaves_nothing_behind(tmp_path):
-    (tmp_path / "file").write_text("whole")
-    script = "import os, sys, sb3_irl.files as f\nwith f.atomic_file(sys.argv[1]): os.kill(os.getpid(), 9)"
-    assert subprocess.run([sys.executable, "-c", script, tmp_path / "file"]).returncode == -signal.SIGKILL
+    (tmp_path / "model.zip").write_text("whole")
+    script = """
+import os, sys, torch, sb3_irl
+torch.save = lambda *args: os.kill(os.getpid(), 9)
+sb3_irl.IRL("MlpPolicy", "Pendulum-v1", buffer_size=1).save(sys.argv[1])
+"""
+    assert subprocess.run([sys.executable, "-c", script, tmp_path / "model"]).returncode == -signal.SIGKILL
     assert [path.read_text() for path in tmp_path.iterdir()] == ["whole"]
