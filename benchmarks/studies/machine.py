@@ -14,6 +14,8 @@ from sb3_irl.metrics import evaluate
 
 SEEDS = range(3)
 HERTZ = 200
+#: About a third of what Hopper's final policy earns.
+MEDIOCRE = 900
 
 
 def balance(observation: np.ndarray) -> np.ndarray:
@@ -104,8 +106,10 @@ def logs(models: Path) -> Rows:
 
 
 def hopper_logs(models: Path) -> Rows:
-    """Hopper, from 20,000 steps of a policy that had learned for 10,000, and then a third of 50,000 online."""
-    mediocre = IRL("MlpPolicy", "Hopper-v4", seed=99).learn(10_000)
+    """Hopper, from 20,000 steps of a policy that was stopped early, and then a third of 50,000 online."""
+    mediocre = IRL("MlpPolicy", "Hopper-v4", seed=2).learn(8_000)
+    while evaluate(mediocre, gym.make("Hopper-v4"), 3, deterministic=False).mean_return < MEDIOCRE:
+        mediocre.learn(1_000, reset_num_timesteps=False)
     for seed in SEEDS:
         episodes, env = record(mediocre, "Hopper-v4", 20_000, seed, deterministic=False), Falls(gym.make("Hopper-v4"))
         model = IRL("MlpPolicy", env, seed=seed).learn_from(episodes, progress_bar=False)
