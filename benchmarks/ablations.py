@@ -30,7 +30,7 @@ class StatelessGenerator(ActionGenerator):
 class StatelessPolicy(MlpPolicy):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        architecture = Architecture(self.actor.net.hidden, self.activation_fn, batch_norm=self._arguments["batch_norm"])
+        architecture = Architecture(self.actor.net.hidden, self.activation_fn, batch_norm=bool(self._arguments["batch_norm"]))
         actor = StatelessGenerator(self.encoder.size, self.actuator.size, architecture)
         self.networks = Networks(actor, self.estimator, self.critic)
         self.optimizer = self._make_optimizer(self.optimizer.defaults["lr"])
