@@ -16,6 +16,8 @@ from sb3_irl.config.schedules import KINDS, Lesson, Schedule
 HEAD_START_STEPS, LIMITED_HEAD_START_STEPS = 1_000, 2_500
 #: The ESE is trusted when collocation points have this mean weight; an observer, whose doubt is partly noise, at the second.
 TRUSTED = 0.9, 0.6
+#: A plant with so many actions may be a body, which can fall over without terminating. Short sight would pay it to dive.
+BODY = 3
 #: After a careful lesson, the entropy of each action starts this much lower.
 CARE = 1.5
 #: The terms that read a state as one step's observation, and the paper's choices that do.
@@ -130,7 +132,8 @@ class Config:
             name: schedule.at(getattr(options, name), experience, scarcity) for name, schedule in self.schedules.items()
         }
         if "gamma" in values:
-            values["gamma"] = min(max(values["gamma"], ends * (1 - 1 / HORIZON_STEPS[0])), 1 - 1 / longest_horizon)
+            falls = ends or options.task.n_actions >= BODY
+            values["gamma"] = min(max(values["gamma"], falls * (1 - 1 / HORIZON_STEPS[0])), 1 - 1 / longest_horizon)
         if "policy_delay" in values:
             values["policy_delay"] = round(values["policy_delay"])
         if "n_steps" in values:  # never less than a reference step
