@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from benchmarks.studies import cost, deployment, machine
+from benchmarks.studies import cost, deployment, machine, races
 
 STUDIES = {
     study.__name__: study
@@ -22,12 +22,15 @@ STUDIES = {
         machine.hopper_logs,
         machine.guide,
         machine.real_time,
+        races.sprint,
+        races.goals,
         cost.latency,
         cost.c_export,
         cost.parallel,
         cost.scaling,
         cost.throughput,
         cost.floor,
+        cost.chores,
         cost.startup,
     )
 }

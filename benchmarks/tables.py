@@ -129,6 +129,23 @@ def by_seed(table: pd.DataFrame, keys: list[str], digits: int = 0) -> str:
     )
 
 
+def seconds(table: pd.DataFrame) -> str:
+    """Each racer's seeds, and its median over that of IRL, which comes first."""
+    rows = []
+    for (task, threads), field in table.groupby(["task", "threads"], sort=False):
+        medians = field.groupby("algorithm", sort=False)["seconds"].median()
+        for name, seeds in field.groupby("algorithm", sort=False):
+            row = {"Task": task, "Threads": threads, "Algorithm": name, "Steps, by seed": show(seeds["steps"])}
+            row |= {"Seconds, by seed": show(seeds["seconds"], 1), "Median": show(medians[name], 1)}
+            rows.append(row | {"Over IRL's": show(medians[name] / medians.iloc[0], 2) if medians.iloc[0] < math.inf else ""})
+    return markdown(rows)
+
+
+def chores(table: pd.DataFrame) -> str:
+    sizes = table["transitions"].map("{:,}".format) + " rows of " + table["dimensions"].astype(str)
+    return plain(table.assign(size=sizes).pivot_table("seconds", "call", "size", sort=False).reset_index(), 2)
+
+
 def throughput(table: pd.DataFrame) -> str:
     return plain(table.assign(**{f"{peer} over irl": table[peer] / table["irl"] for peer in ("sac", "sbx-sac")}), 2)
 

@@ -48,7 +48,8 @@ FROM_MODEL = (
 )
 #: A learned feature extractor trains at this share of the learning rate.
 EXTRACTOR_RATE = 0.1
-WEIGHT_DECAY = 0.01
+#: Noisy readings say little of what an action does, so an observer's weights decay faster, or they would follow the noise.
+WEIGHT_DECAY, OBSERVER_DECAY = 0.01, 0.06
 FORECAST_PATHS = 64
 #: Arguments of SAC's policy that do nothing without gSDE, or (the last) that IRL answers by always sharing.
 IGNORED = ("log_std_init", "use_expln", "clip_mean", "use_sde", "share_features_extractor")
@@ -208,10 +209,12 @@ class IRLPolicy(BasePolicy):
             options["weight_decay"] = WEIGHT_DECAY
             if not any(self.optimizer_kwargs.get(name) for name in ("foreach", "differentiable")):
                 options["fused"] = True
-        groups = [
-            {"params": [parameter for parameter in module.parameters() if parameter.requires_grad], "share": share}
+        decayed = dict.fromkeys(self.estimator.parameters() if self.design.observer and "weight_decay" in options else ())
+        groups: list[dict[str, Any]] = [
+            {"params": [each for each in module.parameters() if each.requires_grad and each not in decayed], "share": share}
             for module, share in ((self.networks, 1.0), (self.features_extractor, EXTRACTOR_RATE))
         ]
+        groups.append({"params": list(decayed), "weight_decay": OBSERVER_DECAY})
         return self.optimizer_class([group for group in groups if group["params"]], **options | self.optimizer_kwargs)
 
     @property

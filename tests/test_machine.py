@@ -13,12 +13,16 @@ import minari
 import numpy as np
 import psutil
 import pytest
+import torch
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 from stable_baselines3.common.callbacks import CheckpointCallback, ConvertCallback
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_irl import IRL, Controller
+from sb3_irl.core.dynamics import StateEstimator
+from sb3_irl.core.fence import Fence
+from sb3_irl.core.mlp import Architecture
 from sb3_irl.metrics import evaluate, play
 from tests.problems import Counter, Sampled, Tank, agitate, sample_paths, tiny, weights
 
@@ -221,3 +225,15 @@ def test_the_tutorial_ends_with_c_that_beats_the_pid(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = runpy.run_path(str(Path(__file__).parents[1] / "docs/tutorial.py"))
     assert result["c_cost"] < 0.8 * result["pid_cost"]
+
+
+@pytest.mark.parametrize(("load", "highest"), [(0.0, 0.25), (0.2, 0.07)])
+def test_a_box_allows_for_the_share_of_a_load_that_persists(load, highest):
+    """On ds = a + 0.9·load with no noise, four steps from 0 reach the face at 1 when a = 1/4 − 0.9·load."""
+    estimator, fence = StateEstimator(1, 1, Architecture([4]), 1.0), Fence([-np.inf], [1.0])
+    estimator.changes.update(torch.zeros(2), torch.ones(2), 1.0, True)
+    estimator.net.forward = lambda point: torch.cat([point[:, 1:], torch.full((len(point), 4), -99.0)], 1)
+    estimator.persistence.fill_(1)
+    fence.levels.fill_(1)
+    action = fence.filter(estimator, torch.zeros(1, 1), torch.full((1, 1), load), torch.full((1, 1), 0.3), lambda wish: wish)
+    assert action.item() == pytest.approx(highest, abs=0.01)

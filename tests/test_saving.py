@@ -28,7 +28,7 @@ RELEASED = sorted(path.parent for path in DATA.rglob("actions.json"))
 
 @pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: str(folder.relative_to(DATA)))
 def test_released_files_open_whole_act_the_same_and_learn_on(folder, tmp_path):
-    """Those of format 1 were saved on Python 3.11. Never regenerate them: a new format adds a folder and a migration."""
+    """Those of format 1 were saved on Python 3.11. Never regenerate a release's: add a folder and a migration."""
     expected = json.loads((folder / "actions.json").read_text())
     observations, env = np.float32(expected["observations"]), make_vec_env("Pendulum-v1")
     env = VecNormalize(env) if folder.name == "normalized" else env

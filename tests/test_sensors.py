@@ -17,6 +17,7 @@ from benchmarks.rig import WIFI, Network
 from sb3_irl import IRL, Controller
 from sb3_irl.core.dynamics import StateEstimator
 from sb3_irl.core.mlp import Architecture
+from sb3_irl.core.observer import HIDDEN_CHANGE, Observer
 from sb3_irl.core.senses import Senses
 from sb3_irl.data.replay import Replay
 from sb3_irl.learning import recall
@@ -67,6 +68,18 @@ def test_learning_reads_the_states_that_acting_forms(options):
     # Only acting takes the filter's bias out of the error, which is the fourth column.
     columns = [0, 1, 2] if len(options) > 1 else slice(None)
     assert_allclose(windows.recalled(steps)[:, columns], acted[:, columns], atol=1e-4)
+
+
+def test_an_observers_coordinates_keep_their_meaning_whatever_its_weights():
+    observer = Observer(2, 1, Architecture([8]), 1.0)
+    observer.changes.update(torch.zeros(6), torch.tensor([0.3, 0.1, *[HIDDEN_CHANGE] * 3, 1.0]), 1.0, True)
+    for parameter in observer.parameters():
+        parameter.data.normal_(0, 0.3)
+    state, action, ones = torch.randn(5, 5), torch.rand(5, 1), torch.ones(5, 1)
+    after = observer.roll(state, [action], 1.0)
+    torch.testing.assert_close(after[:, :2] - state[:, :2], after[:, 2:4] * torch.tensor([0.3, 0.1]))
+    torch.testing.assert_close(after[:, 4:], state[:, 4:].lerp(action, observer.lag.sigmoid()))
+    torch.testing.assert_close(observer.correct(after, torch.randn(5, 2), state[:, :2], ones, ones)[:, 4:], after[:, 4:])
 
 
 def test_a_reading_is_put_back_at_the_step_that_it_tells_of():

@@ -229,16 +229,42 @@ def floor(models: Path) -> Rows:
         yield {"task": task, "update_ms": update_ms, "floor_ms": floor_ms, "ratio": update_ms / floor_ms}
 
 
+def chores(models: Path) -> Rows:
+    """Seconds for the calls around training, with a full buffer or logs of so many transitions."""
+    IRL("MlpPolicy", "Pendulum-v1").learn(120)  # torch's first optimiser and first update import much
+    for size, rows in product((10, 100), (100_000, 1_000_000)):
+        with tempfile.TemporaryDirectory() as folder:
+            for name, call in _chores(Noise(spaces.Box(-1, 1, (size,))), rows, Path(folder)).items():
+                yield {"call": name, "dimensions": size, "transitions": rows, "seconds": timeit(call, number=1)}
+
+
+def _chores(env: Noise, rows: int, folder: Path) -> dict[str, Callable[[], Any]]:
+    model, draw = _ready("irl", env, rows), np.random.default_rng(0).random
+    episode = {"observations": draw((1_001, *env.observation_space.shape)), "actions": draw((1_000, 4))}
+    episode |= {"rewards": draw(1_000), "terminations": np.zeros(1_000, bool), "truncations": np.arange(1_000) == 999}
+    return {
+        "construct": lambda: IRL("MlpPolicy", env, buffer_size=rows),
+        "save": lambda: model.save(folder / "model"),
+        "load": lambda: IRL.load(folder / "model"),
+        "save_replay_buffer": lambda: model.save_replay_buffer(folder / "buffer"),
+        "load_replay_buffer": lambda: model.load_replay_buffer(folder / "buffer"),
+        "learn_from, 32 updates": lambda: model.learn_from([episode] * (rows // 1_000), 32, progress_bar=False),
+        "export_onnx": lambda: model.controller().export_onnx(folder / "model.onnx"),
+        "export_c": lambda: model.controller().export_c(folder),
+    }
+
+
 def startup(models: Path) -> Rows:
     """Seconds for whole commands, the best of two."""
     with tempfile.TemporaryDirectory() as logs:
         for name in ("irl", "sac"):
             module, algorithm = ALGORITHMS[name][0].split(".")
-            zoo = ["-m", "sb3_irl", "train", "--algo", name, "--env", "Pendulum-v1", "-f", logs]
+            zoo = ["--algo", name, "--env", "Pendulum-v1", "-f", logs]
             commands = {
                 "import": ["-c", f"import {module}"],
                 "import and construct": ["-c", f"import {module}; {module}.{algorithm}('MlpPolicy', 'Pendulum-v1')"],
-                "the zoo's train command, 1 step": [*zoo, "-n", "1"],
+                "the zoo's train command, 1 step": ["-m", "sb3_irl", "train", *zoo, "-n", "1"],
+                "the zoo's enjoy command, 200 steps": ["-m", "sb3_irl", "enjoy", *zoo, "-n", "200", "--no-render"],
             }
             for case, arguments in commands.items():
                 call = partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)

@@ -24,6 +24,8 @@ TD_STEPS = 3
 LONGEST_SEARCH = 50_000
 #: More environments than this add data and no updates. Each must take some steps, whatever their number, to get anywhere.
 MOST_ENVS = 8
+#: Updates for each transition when the head start begins.
+FIRST_UPDATE_RATIO = 3
 
 #: Each loss term's network. The name also serves as its function, its weight and its log key.
 TERMS = {
@@ -47,6 +49,8 @@ DEFAULT_TERMS = dict.fromkeys(("td", "collocation", "likelihood", "termination",
 DEFAULT_TERMS |= {"prediction": 10.0, "forecast": 10.0, "imitation": 10.0}
 #: A tracking APG reads a history that the ESE cannot imagine. Its moves are clipped, and only `range` has a slope out there.
 TRACKING_TERMS = {"collocation": 0.0, "range": 0.3}
+#: An observer's one-step targets are its own estimates, so they serve for its diffusion, and the forecast teaches its drift.
+OBSERVER_TERMS = {"prediction": 0.0, "likelihood": 0.01}
 
 type Check = Callable[[str, Any], Any]
 
@@ -219,7 +223,7 @@ class Options:
     train_freq: tuple[int, str] = _option(_train_freq, 1, "The length of a rollout, as in SAC.")
     gradient_steps: int = _option(partial(whole, low=-1), -1, "From 0 up: updates after each rollout, as in SAC.")
     update_ratio: float = _option(
-        number, 1.0, "Updates for each transition, while `gradient_steps` is −1.", schedule=HeadStart(3)
+        number, 1.0, "Updates for each transition, while `gradient_steps` is −1.", schedule=HeadStart(FIRST_UPDATE_RATIO)
     )
     policy_delay: int = _option(_count, 3, "Critic updates for each update of the APG and the ESE.", schedule=HeadStart(0.5))
     batch_size: int = _option(_count, 128, "Replayed transitions in an update.")
@@ -242,7 +246,7 @@ class Options:
     )
     terms: Mapping[str, float] = _option(
         _terms,
-        lambda o: DEFAULT_TERMS | (TRACKING_TERMS if o.track else {}),
+        lambda o: DEFAULT_TERMS | (TRACKING_TERMS if o.track else {}) | (OBSERVER_TERMS if o.observer else {}),
         "Weights of the loss terms, merged into the preset's.",
     )
 

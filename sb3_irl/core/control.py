@@ -115,11 +115,7 @@ class ControlLaw(nn.Module):
         if self.estimates:
             assert estimator is not None
             state, live = self.senses.perceive(estimator, reading, age, sent, parts)
-        miss = None
-        if self.fence and self.errors:
-            assert estimator is not None
-            forecast = estimator.roll(parts["last"], [previous], self.h)
-            miss = (state - forecast) * parts["started"] * (estimator.h / self.h)
+        miss = self._miss(estimator, state, previous, parts) if self.fence and self.errors else None
         cue = self._track(estimator, state, previous, live, parts) if self.errors else state
         action, planned = self._decide(actor, cue, previous, planned, noise, override)
         if self.fence:
@@ -128,6 +124,11 @@ class ControlLaw(nn.Module):
         if live is not None:
             action = torch.where(live, action, self._blind(previous, parts))
         return action, self.pack(Memory([*sent[1:], action], planned, parts))
+
+    def _miss(self, estimator: StateEstimator | None, state: Tensor, previous: Tensor, parts: Parts) -> Tensor:
+        """The ESE's error on the step that led to `state`, as it would be over one training step."""
+        assert estimator is not None
+        return (state - estimator.roll(parts["last"], [previous], self.h)) * parts["started"] * (estimator.h / self.h)
 
     def _track(
         self, estimator: StateEstimator | None, state: Tensor, previous: Tensor, live: Tensor | None, parts: Parts

@@ -8,57 +8,46 @@ from torch import Tensor, nn
 from sb3_irl.core.dynamics import STATE_LIMIT, StateEstimator
 from sb3_irl.core.mlp import Architecture
 
-#: Hidden coordinates that start with no meaning.
-FREE = 2
-#: The share of its distance to the action that a lag's coordinate covers in a step.
-LAG = 0.5
 #: The typical change of a hidden coordinate.
 HIDDEN_CHANGE = 0.5
 #: The untrained filter's gains, on a reading and on its rate.
 FIRST_GAINS = 0.8, 0.4
-#: What a forecast pays for the square of a hidden coordinate's change, of its size, and of a free one's size.
-#: Unchecked, hidden coordinates grow and swing to remember the noise in the data, and drown the readings.
-UNREST, SIZE, FREE_SIZE = 0.04, 0.003, 0.05
 #: The width of the layer that fits the gain to the state.
 GAIN_WIDTH = 64
 
 
 class Observer(StateEstimator):
-    """Its state is the clean reading, that reading's rate, a lagged copy of the action, and a few free coordinates.
+    """Its state is the clean reading, that reading's rate, and a lagged copy of the action.
 
-    Untrained it is an α-β filter, so the policy has rates to read from the first step. Training may give every hidden
-    coordinate another meaning.
+    The network gives the acceleration alone, so every coordinate keeps its meaning. One that is free to take another
+    goes on changing with the noise in the data, and the APG and the VE lose what they have learned of it.
+    Untrained this is an α-β filter, so the policy has rates to read from the first step.
     """
 
-    prior: Tensor
     first_gain: Tensor
 
     def __init__(self, n_readings: int, n_actions: int, architecture: Architecture, h: float) -> None:
-        n, m = n_readings, n_actions
-        size = self.size(n, m)
-        super().__init__(size, m, architecture, h)
+        n, size = n_readings, self.size(n_readings, n_actions)
+        super().__init__(size, n_actions, architecture, h)
         self.n_readings = n
-        prior, first_gain = torch.zeros(size + m, size + 1), torch.zeros(n, size)
-        prior[n : 2 * n, :n] = torch.eye(n)
-        prior[size:, 2 * n : 2 * n + m] = torch.eye(m) * (LAG / HIDDEN_CHANGE)
-        prior[2 * n : size, 2 * n : size] = torch.eye(m + FREE) * (-LAG / HIDDEN_CHANGE)
-        first_gain[:, :n], first_gain[:, n : 2 * n] = (
-            torch.eye(n) * FIRST_GAINS[0],
-            torch.eye(n) * FIRST_GAINS[1] / HIDDEN_CHANGE,
-        )
-        self.register_buffer("prior", prior, persistent=False)
+        first_gain = torch.cat([torch.eye(n) * FIRST_GAINS[0], torch.eye(n) * FIRST_GAINS[1] / HIDDEN_CHANGE], 1)
         self.register_buffer("first_gain", first_gain, persistent=False)
-        self.gain = nn.Parameter(torch.zeros(n, size))
+        self.gain = nn.Parameter(torch.zeros(n, 2 * n))
         self.gate, self.spread = nn.Linear(size + 3, GAIN_WIDTH), nn.Linear(n, GAIN_WIDTH, bias=False)
-        self.gather = nn.Parameter(torch.zeros(GAIN_WIDTH, size))
+        self.gather = nn.Parameter(torch.zeros(GAIN_WIDTH, 2 * n))
+        #: The logit of the share of its distance to the action that the lagged copy covers in a step.
+        self.lag = nn.Parameter(torch.zeros(n_actions))
 
     @staticmethod
     def size(n_readings: int, n_actions: int) -> int:
-        return 2 * n_readings + n_actions + FREE
+        return 2 * n_readings + n_actions
 
     @override
     def _drift(self, point: Tensor, outputs: Tensor) -> Tensor:
-        return torch.addmm(outputs, point, self.prior[:, : outputs.shape[1]])
+        n, m = self.n_readings, self.n_states - 2 * self.n_readings
+        _, rate, lagged, action = point.split_with_sizes([n, n, m, m], 1)
+        push, catch_up = outputs[:, :n], (action - lagged) * (self.lag.sigmoid() / HIDDEN_CHANGE)
+        return torch.cat([torch.add(rate, push, alpha=HIDDEN_CHANGE), push, catch_up, outputs[:, self.n_states :]], 1)
 
     @override
     def start(self, reading: Tensor) -> Tensor:
@@ -72,15 +61,9 @@ class Observer(StateEstimator):
         repeat = ((reading - last).abs().sum(1, keepdim=True) == 0).float()
         gate = self.gate(torch.cat([state, trust, recency, repeat], 1)).tanh()
         change = torch.addmm(error @ (self.first_gain + self.gain), gate * self.spread(error), self.gather)
-        change = torch.cat([change[:, :n], change[:, n:] * recency], 1)
+        change = torch.cat([change[:, :n], change[:, n:] * recency, torch.zeros_like(state[:, 2 * n :])], 1)
         corrected = torch.addcmul(state, change, self.changes.scale[:-1]).clamp(-STATE_LIMIT, STATE_LIMIT)
         return torch.where(trust > 0, corrected, self.start(reading))
-
-    def upkeep(self, states: Tensor) -> Tensor:
-        """What the hidden coordinates of a path (T, B, n) cost."""
-        hidden = states[..., self.n_readings :]
-        sizes = hidden.square().mean((0, 1))
-        return UNREST * hidden.diff(dim=0).square().mean() + SIZE * sizes.mean() + FREE_SIZE * sizes[-FREE:].mean()
 
     def filter(self, readings: Tensor, seen: Tensor, actions: Tensor) -> Tensor:
         """The state at each step of some paths.

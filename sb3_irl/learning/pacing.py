@@ -1,7 +1,7 @@
 """How many updates to make, and in what rounds."""
 
 from sb3_irl.config.config import HEAD_START_STEPS, Config
-from sb3_irl.config.options import Options
+from sb3_irl.config.options import FIRST_UPDATE_RATIO, Options
 
 #: The fewest and the most updates in a round.
 ROUNDS = 4, 16
@@ -21,7 +21,7 @@ def round_size(options: Options, experience: int, n_features: int) -> int:
 
 def maturity(options: Options, experience: int, n_updates: int) -> int:
     """The experience that schedules follow. A crowd's counts for less, but updates once made never count for nothing."""
-    return min(experience, max(int(experience / options.task.crowd), n_updates // 3))
+    return min(experience, max(int(experience / options.task.crowd), n_updates // FIRST_UPDATE_RATIO))
 
 
 def share_held(options: Options, experience: int, n_stored: int, capacity: int) -> float:

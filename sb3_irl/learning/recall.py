@@ -95,7 +95,7 @@ def forecast_windows(source: Source, estimator: StateEstimator) -> Windows:
 def forecast_loss(windows: Windows, encoder: Encoder, estimator: StateEstimator) -> Tensor:
     """The error of the readings and rewards that the drift predicts several steps ahead, in typical changes a step.
 
-    An observer forecasts from each state that its filter forms, so this is what gives its hidden coordinates a meaning.
+    An observer forecasts from each state that its filter forms, so this is what teaches its gain.
     """
     changes, n = estimator.changes, estimator.n_readings
     with torch.no_grad():
@@ -122,8 +122,6 @@ def forecast_loss(windows: Windows, encoder: Encoder, estimator: StateEstimator)
         earned.append(reward)
     # Errors grow with the square root of time at least, and the far ones must not drown the near.
     gain = changes.gain[:n] * torch.arange(1, AHEAD + 1, device=state.device).rsqrt()[:, None, None]
-    path = torch.stack(states)
-    misses = half_square((path[..., :n] - ahead(readings[1:])) * gain) * ahead(seen[1:])
+    misses = half_square((torch.stack(states)[..., :n] - ahead(readings[1:])) * gain) * ahead(seen[1:])
     wrong_rewards = half_square(torch.stack(earned)[..., 0] - ahead(rewards)) * ahead(paid)
-    loss = 2 * (misses.sum() + wrong_rewards.sum()) / (ahead(paid).sum().clamp(min=1) * (n + 1))
-    return loss + estimator.upkeep(path) if isinstance(estimator, Observer) else loss
+    return 2 * (misses.sum() + wrong_rewards.sum()) / (ahead(paid).sum().clamp(min=1) * (n + 1))
