@@ -83,7 +83,7 @@ SUITES = {
             for task in (RIG, POLE_RIG)
             for run in runs(task, 3, dict.fromkeys(("irl", "sac-stacked", "recurrent-ppo"), 5_000))
         ),
-        *runs(POSITIONS, 3, {"irl": 100_000, "sac-stacked": 100_000}),
+        *runs(POSITIONS, 3, dict.fromkeys(("irl", "sac-stacked", "recurrent-ppo"), 100_000)),
         *runs(PENDULUM, 3, {"irl": 1_500, "irl-observer": 1_500}),
         *runs("InvertedPendulum-v5", 3, {"irl": 3_000}),
     ],
