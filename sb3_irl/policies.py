@@ -214,7 +214,7 @@ class IRLPolicy(BasePolicy):
             {"params": [each for each in module.parameters() if each.requires_grad and each not in decayed], "share": share}
             for module, share in ((self.networks, 1.0), (self.features_extractor, EXTRACTOR_RATE))
         ]
-        groups.append({"params": list(decayed), "weight_decay": OBSERVER_DECAY})
+        groups.append({"params": list(decayed), "weight_decay": self.optimizer_kwargs.get("weight_decay", OBSERVER_DECAY)})
         return self.optimizer_class([group for group in groups if group["params"]], **options | self.optimizer_kwargs)
 
     @property
