@@ -22,11 +22,11 @@ from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
 
 import sb3_irl
 from benchmarks.agents import AGENTS
+from benchmarks.racer import EPISODES, FIRST_RESET_SEED
 from benchmarks.records import Record, Run
 from benchmarks.tasks import Task, find_task
 from sb3_irl.metrics import roughness, scale_actions
 
-EPISODES, FIRST_RESET_SEED = 10, 1000
 TRACE_STEPS = 200
 PACKAGES = ["stable-baselines3", "sb3-contrib", "rl-zoo3", "gymnasium", "mujoco", "torch", "numpy", "sbx-rl", "jax"]
 PACKAGES += ["dm-control", "gym-electric-motor"]
