@@ -20,6 +20,7 @@ from sb3_irl.config.checks import Rate, box, pairs, refuse_unknown, whole
 from sb3_irl.config.options import DECLARATIONS, STANDARD_DT, Options
 from sb3_irl.config.presets import NETWORKS, SEARCHING_NORMS, SMALL_NET_ARCH, SMALL_TASK
 from sb3_irl.core.actor import NOT_A_FUNCTION, ActionGenerator
+from sb3_irl.core.adam import BareAdamW
 from sb3_irl.core.critic import CategoricalEstimator, ValueEstimator
 from sb3_irl.core.dynamics import StateEstimator
 from sb3_irl.core.mlp import MLP, Architecture
@@ -215,7 +216,9 @@ class IRLPolicy(BasePolicy):
             for module, share in ((self.networks, 1.0), (self.features_extractor, EXTRACTOR_RATE))
         ]
         groups.append({"params": list(decayed), "weight_decay": self.optimizer_kwargs.get("weight_decay", OBSERVER_DECAY)})
-        return self.optimizer_class([group for group in groups if group["params"]], **options | self.optimizer_kwargs)
+        bare = "fused" in options and self.optimizer_kwargs.keys() <= {"betas", "eps", "weight_decay"}
+        kind = BareAdamW if bare else self.optimizer_class
+        return kind([group for group in groups if group["params"]], **options | self.optimizer_kwargs)
 
     @property
     def actor(self) -> ActionGenerator:

@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from pytest import approx
 
+from sb3_irl.core.adam import BareAdamW
 from sb3_irl.core.networks import Ledger
 from sb3_irl.data.replay import Replay
 from sb3_irl.learning import collocation
@@ -52,6 +54,29 @@ def test_a_rollout_through_a_known_ese():
         )
     assert [rollout.reward.mean(), rollout.discount.mean(), rollout.state.mean()] == approx([3.248, 0.4**4, 0.4], abs=1e-3)
     assert rollout.trust.mean() == approx(np.exp(-np.exp(-10) / collocation.TRUST))
+
+
+def test_the_default_optimiser_steps_as_torchs_own():
+    def descend(kind):
+        torch.manual_seed(0)
+        often, seldom, never = (torch.randn(3, 2, requires_grad=True) for _ in range(3))
+        groups = [{"params": [often, seldom]}, {"params": [never], "weight_decay": 0.5}]
+        optimizer = kind(groups, lr=0.1, betas=(0.8, 0.9), fused=True)
+
+        def loss(step):
+            often.grad = seldom.grad = None
+            (often.sin() + (seldom.cos() if step % 3 == 2 else 0)).sum().backward()
+
+        for step in range(7):
+            optimizer.step(partial(loss, step))
+        return often, seldom, never, optimizer.state_dict()["state"]
+
+    torch.testing.assert_close(descend(BareAdamW), descend(torch.optim.AdamW), rtol=0, atol=0)
+
+
+def test_training_saving_and_loading_do_not_import_the_compiler(tmp_path):
+    script = "import sys; from sb3_irl import IRL; IRL('MlpPolicy', 'Pendulum-v1').learn(110).save('m'); IRL.load('m'); "
+    subprocess.run([sys.executable, "-c", script + "assert 'torch._dynamo' not in sys.modules"], cwd=tmp_path, check=True)
 
 
 def test_the_default_loss_compiles_as_one_graph():
