@@ -1,15 +1,18 @@
 """IRL without a part that no argument turns off."""
 
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch import Tensor
 
-from sb3_irl import MlpPolicy
+from sb3_irl import IRL, MlpPolicy
+from sb3_irl.config.options import Options
 from sb3_irl.core.actor import ActionGenerator, Increment
 from sb3_irl.core.mlp import Architecture
-from sb3_irl.core.networks import Networks
+from sb3_irl.core.networks import Ledger, Networks
 from sb3_irl.core.sde import Diffusion
+from sb3_irl.learning.learner import Learner
+from sb3_irl.learning.targets import Targets
 
 
 class StatelessGenerator(ActionGenerator):
@@ -34,3 +37,28 @@ class StatelessPolicy(MlpPolicy):
         actor = StatelessGenerator(self.encoder.size, self.actuator.size, architecture)
         self.networks = Networks(actor, self.estimator, self.critic)
         self.optimizer = self._make_optimizer(self.optimizer.defaults["lr"])
+
+
+class UntolledLearner(Learner):
+    @override
+    def ledger(self, options: Options) -> Ledger:
+        return super().ledger(options)._replace(toll=0.0)
+
+
+class DoubtingLearner(Learner):
+    @override
+    def targets(self, *args: Any, **kwargs: Any) -> Targets:
+        targets, self._trust = super().targets(*args, **kwargs), 0.0
+        return targets
+
+
+class Untolled(IRL):
+    """The rate cost does not rise where the ESE is trusted."""
+
+    learner_class = UntolledLearner
+
+
+class Doubting(IRL):
+    """The ESE is never trusted as a whole, so there is no toll, and TD targets keep their length. Collocation stays."""
+
+    learner_class = DoubtingLearner

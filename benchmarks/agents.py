@@ -108,15 +108,20 @@ AGENTS = {
     "irl-smoothness-0": bare(smoothness=0),
     "irl-smoothness-5": bare(smoothness=5),
     "irl-no-increments": bare(policy="benchmarks.ablations.StatelessPolicy"),
-    # Without collocation the ESE is never trusted, so the toll and the one-step targets go too.
-    "irl-no-ese": bare(terms=dict.fromkeys(("collocation", "likelihood", "prediction", "termination", "forecast"), 0)),
+    # Without collocation the ESE is never trusted either.
+    "irl-no-collocation": bare(terms={"collocation": 0}),
+    "irl-no-trust": Agent("benchmarks.ablations.Doubting", None),
+    "irl-no-toll": Agent("benchmarks.ablations.Untolled", None),
+    # A warm-up of a given length never comes back. This is the default length for one action.
+    "irl-no-search": bare(learning_starts=100),
     "sac-fair": matched(),
     "sac-gsde": matched(use_sde=True, train_freq=8, gradient_steps=8),
     "sac-filter": matched(({"rl_zoo3.wrappers.ActionSmoothingWrapper": {"smoothing_coef": 0.7}},)),
     "sac-penalty": matched(history(penalty=5)),
 }
-#: The defaults less one part: the increments, the rate cost, the ESE.
-ABLATIONS = "irl-no-increments", "irl-smoothness-0", "irl-no-ese"
+#: The defaults less one part: on any task; where the ESE comes to be trusted; where it finds no state better than another.
+CORE, TRUST, SEARCH = ("irl-no-increments", "irl-no-collocation"), ("irl-no-trust", "irl-no-toll"), "irl-no-search"
+ABLATIONS = *CORE, *TRUST, SEARCH, "irl-smoothness-0"
 #: By rising smoothness. The default lies between the two.
 SWEEP = "irl-smoothness-0", "irl-smoothness-5"
 RIVALS = "sac-fair", "sac-gsde", "sac-filter", "sac-penalty"

@@ -8,15 +8,15 @@ import sys
 import time
 from collections.abc import Callable
 from pkgutil import resolve_name
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 RLTOOLS = "rltools.SAC"
 EPISODES, FIRST_RESET_SEED = 10, 1_000
-#: Learns for so many more steps; and gives a batch of actions in [−1, 1], told which episodes start.
-type Racer = tuple[Callable[[int], Any], Callable[[np.ndarray, np.ndarray], np.ndarray]]
+#: Learns for at least so many more steps, and says how many it has taken in all; and gives a batch of actions in [−1, 1],
+#: told which episodes start.
+type Racer = tuple[Callable[[int], int], Callable[[np.ndarray, np.ndarray], np.ndarray]]
 
 
 def make(task: str, seed: int | None = None) -> gym.Env:
@@ -26,15 +26,16 @@ def make(task: str, seed: int | None = None) -> gym.Env:
     return env
 
 
-def prepare(algorithm: str, task: str, seed: int) -> Callable[[], Racer]:
-    """Do what is not timed: imports, and RLtools' compilation, which it keeps for later runs."""
+def prepare(algorithm: str, task: str, seed: int, n_envs: int) -> Callable[[], Racer]:
+    """Do what is not timed: imports, making the environments, and RLtools' compilation, which it keeps for later runs."""
     kind = resolve_name(algorithm)
     if algorithm != RLTOOLS:
+        envs = resolve_name("stable_baselines3.common.env_util.make_vec_env")(lambda: make(task), n_envs)
 
         def construct() -> Racer:
-            model = kind("MlpPolicy", make(task), seed=seed, device="cpu")
+            model = kind("MlpPolicy", envs, seed=seed, device="cpu")
             return (
-                lambda steps: model.learn(steps, reset_num_timesteps=False),
+                lambda steps: model.learn(steps, reset_num_timesteps=False).num_timesteps,
                 lambda observations, starts: model.predict(observations, episode_start=starts, deterministic=True)[0],
             )
 
@@ -42,11 +43,13 @@ def prepare(algorithm: str, task: str, seed: int) -> Callable[[], Racer]:
     compiled = kind(lambda: make(task, seed), enable_evaluation=False, STEP_LIMIT=1_000_000)
 
     def start() -> Racer:
-        state = compiled.State(seed)
-        return (
-            lambda steps: [state.step() for _ in range(steps)],
-            lambda observations, starts: np.array([state.action(each) for each in observations]),
-        )
+        state, taken = compiled.State(seed), []
+
+        def learn(steps: int) -> int:
+            taken.extend(state.step() for _ in range(steps))
+            return len(taken)
+
+        return learn, lambda observations, starts: np.array([state.action(each) for each in observations])
 
     return start
 
@@ -62,14 +65,14 @@ def score(act: Callable[[np.ndarray, np.ndarray], np.ndarray], envs: gym.vector.
     return float(returns.mean())
 
 
-def race(algorithm: str, task: str, goal: float, seed: int, limit: float) -> dict[str, float]:
+def race(algorithm: str, task: str, goal: float, seed: int, limit: float, n_envs: int = 1) -> dict[str, float]:
     """Evaluate about every tenth of the steps so far, with the clock stopped. Give up after `limit` seconds."""
-    construct, envs = prepare(algorithm, task, seed), gym.vector.SyncVectorEnv([lambda: make(task)] * EPISODES)
+    construct, envs = prepare(algorithm, task, seed, n_envs), gym.vector.SyncVectorEnv([lambda: make(task)] * EPISODES)
     began, seconds, steps, result = time.perf_counter(), 0.0, 0, -np.inf
     learn, act = construct()
     while result < goal and seconds < limit:
-        learn(more := max(100, steps // 10))
-        seconds, steps = seconds + time.perf_counter() - began, steps + more
+        steps = learn(max(100, steps // 10))
+        seconds += time.perf_counter() - began
         result, began = score(act, envs), time.perf_counter()
     return {"steps": steps, "seconds": seconds if result >= goal else np.inf}
 

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +13,7 @@ from benchmarks.agents import ABLATIONS, AGENTS, IDLE, RIVAL, RIVALS, SWEEP
 from benchmarks.records import RESULTS, Record
 from benchmarks.suites import CLASSIC, CONTROL_SUITE, HARDWARE, HELD_OUT, LOCOMOTION, PENDULUM, SENSORS, SET_POINTS
 from benchmarks.tasks import find_task
+from sb3_irl import __version__
 
 #: Text, and pictures with their names.
 type Page = Iterator[str | tuple[str, Figure]]
@@ -38,7 +40,7 @@ STUDIES = {
     "c_export": ("The C export", tables.plain, None),
     "sprint": ("Seconds to Pendulum's goal, beside RLtools", tables.seconds, None),
     "goals": ("Seconds to other goals", tables.seconds, None),
-    "parallel": ("Many environments at once", tables.plain, None),
+    "parallel": ("Many environments at once", tables.seconds, None),
     "frequency": ("A controller at another rate", lambda table: tables.by_seed(table, ["hertz"]), figures.frequency),
     "coverage": ("Coverage of the forecast's spread", lambda table: tables.by_seed(table, ["task", "horizon"], 2), None),
     "latency": ("Latency", tables.plain, figures.latency),
@@ -59,15 +61,15 @@ def load(folder: Path) -> tables.Results:
 
 
 def _versions(results: tables.Results) -> str:
-    """Which version of the package each of its own rows comes from. Results of 0.2.0 do not say."""
-    rows: dict[str, dict[str, None]] = {}
-    for task, agents in sorted(results.items()):
-        for agent in (agent for agent in agents if agent.startswith("irl")):
-            for record in agents[agent]:
-                rows.setdefault(record.notes.get("versions", {}).get("sb3-irl", "0.2.0"), {})[f"`{agent}` on {task}"] = None
-    return "\n".join(
-        f"- Measured with {version}: {', '.join(names)}." for version, names in sorted(rows.items(), reverse=True)
-    )
+    """Which of the package's own rows come from another version of it. Results of 0.2.0 do not say."""
+    older = {
+        f"`{record.run.agent}` on {task} ({version})": None
+        for task, agents in sorted(results.items())
+        for record in chain.from_iterable(agents.values())
+        if record.run.agent.startswith("irl")
+        and (version := record.notes.get("versions", {}).get("sb3-irl", "0.2.0")) != __version__
+    }
+    return f"IRL's rows are of version {__version__}" + (f", but for {', '.join(older)}." if older else ".")
 
 
 def _leaders(results: tables.Results) -> Page:

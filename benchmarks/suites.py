@@ -1,6 +1,6 @@
 """Which runs make up each benchmark, and their budgets in steps."""
 
-from benchmarks.agents import ABLATIONS, IDLE, RIVAL, RIVALS, SWEEP
+from benchmarks.agents import CORE, IDLE, RIVAL, RIVALS, SEARCH, SWEEP, TRUST
 from benchmarks.records import Run
 
 PENDULUM, MOUNTAIN_CAR, CART_POLE = CLASSIC = "Pendulum-v1", "MountainCarContinuous-v0", "CartPole-v1"
@@ -18,7 +18,7 @@ CONTROL_SUITE = (
     "dmc-walker-run",
     "dmc-quadruped-walk",
 )
-LUNAR_LANDER, MOTOR = "LunarLanderContinuous-v3", "motor-currents"
+LUNAR_LANDER, MOTOR, POLE = "LunarLanderContinuous-v3", "motor-currents", "InvertedPendulum-v5"
 NOISY, RIG, POLE_RIG, POSITIONS = SENSORS = "Pendulum-noisy", "Pendulum-rig", "InvertedPendulum-rig", "Hopper-positions"
 REACTOR, BAND, TRACKING, LIMIT = SET_POINTS = "reactor", "reactor-band", "motor-tracking", "motor-limit"
 #: Never used to choose a default. Tuning on one of these means replacing it here.
@@ -85,7 +85,7 @@ SUITES = {
         ),
         *runs(POSITIONS, 3, dict.fromkeys(("irl", "sac-stacked", "recurrent-ppo"), 100_000)),
         *runs(PENDULUM, 3, {"irl": 1_500, "irl-observer": 1_500}),
-        *runs("InvertedPendulum-v5", 3, {"irl": 3_000}),
+        *runs(POLE, 3, {"irl": 3_000}),
     ],
     "set-points": [
         *(Run(task, "pi", 0, 0) for task in SET_POINTS),
@@ -101,9 +101,10 @@ SUITES = {
     + runs(PENDULUM, 3, {"irl": 1_500, "irl-glitches": 1_500}),
     "smoothness": runs(HOPPER, 3, dict.fromkeys(("irl", *SWEEP, *RIVALS), COMMON_STEPS)),
     "ablation": [
-        *runs(HOPPER, 3, dict.fromkeys(("irl", "sac-fair", *ABLATIONS), COMMON_STEPS)),
-        *runs(CHEETAH, 3, dict.fromkeys(("irl", *ABLATIONS), COMMON_STEPS)),
-        *runs(PENDULUM, 5, {"irl": 1_500} | dict.fromkeys(ABLATIONS, 1_500)),
+        *runs(PENDULUM, 5, dict.fromkeys(("irl", *CORE, *TRUST, "irl-smoothness-0"), 1_500)),
+        *runs(POLE, 3, dict.fromkeys(("irl", *CORE, *TRUST), 3_000)),
+        *runs(MOUNTAIN_CAR, 3, dict.fromkeys(("irl", *CORE, *TRUST, SEARCH), 5_000)),
+        *runs(CHEETAH, 3, {"irl": COMMON_STEPS} | dict.fromkeys(CORE, COMMON_STEPS // 2)),
     ],
     "held-out": [
         *runs(PUSHER, 3, {"irl": 20_000}),

@@ -22,7 +22,6 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import SAC
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.studies.deployment import Rows
@@ -114,19 +113,6 @@ def c_export(models: Path) -> Rows:
                 "flash_kb": (text + data) / 1e3,
                 "ram_kb": ram / 1e3,
             }
-
-
-def parallel(models: Path) -> Rows:
-    """Seconds from construction to Pendulum's goal with many environments, without evaluation; at most 60."""
-    for n_envs, name in [*product((1, 8, 64, 1_024), ["sb3_irl.IRL"]), (8, "stable_baselines3.PPO")]:
-        began, test = time.perf_counter(), make_vec_env("Pendulum-v1", 10, seed=1_000)
-        model, seconds, result = resolve_name(name)("MlpPolicy", make_vec_env("Pendulum-v1", n_envs), seed=0), 0.0, -np.inf
-        while result < -200 and seconds < 60:
-            model.learn(max(100, model.num_timesteps // 10), reset_num_timesteps=False)
-            seconds += time.perf_counter() - began
-            test.seed(1_000)
-            result, began = np.mean(evaluate_policy(model, test)[0]), time.perf_counter()
-        yield {"algorithm": name, "environments": n_envs, "steps": model.num_timesteps, "seconds": seconds, "return": result}
 
 
 class Noise(gym.Env):

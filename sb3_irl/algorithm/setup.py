@@ -51,6 +51,7 @@ class Configured(OffPolicyAlgorithm):
     delay: int
     smoothness: str | float
 
+    learner_class = Learner
     #: Transitions collected in the model's whole life. Unlike `num_timesteps`, `learn` never resets it.
     experience = 0
     #: A `time_step.Origin`, as a plain tuple so that a file needs no pickle for it.
@@ -139,7 +140,7 @@ class Configured(OffPolicyAlgorithm):
         if self.replay_buffer is None:
             self.replay_buffer = self._make_buffer(self.buffer_size)
         self._require_fit(self.options, self.env, self.replay_buffer)
-        self._learner = Learner(policy.encoder, networks, policy.law, policy.optimizer)
+        self._learner = self.learner_class(policy.encoder, networks, policy.law, policy.optimizer)
 
     def _require_fit(self, options: Options, env: VecEnv | None, buffer: ReplayBuffer) -> None:
         """Refuse an option that cannot work on this environment or with this buffer."""
