@@ -67,6 +67,14 @@ def test_logs_are_stored_as_paths_with_the_actions_that_took_effect(n_envs):
     assert set(last[paths.path_discount == 0]) == {5, 7}
 
 
+def test_new_logs_take_the_place_of_the_oldest():
+    model = tiny(Counter(5), buffer_size=10).learn_from([episode(7)], 0).learn_from([episode(5)], 0)
+    buffer = model.replay_buffer
+    assert (buffer.pos, buffer.full) == (2, True)
+    assert_array_equal(buffer.observations.ravel(), [3, 4, 2, 3, 4, 5, 6, 0, 1, 2])
+    assert_array_equal(np.flatnonzero(buffer.dones), [1, 6])
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

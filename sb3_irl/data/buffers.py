@@ -16,6 +16,8 @@ from sb3_irl.paper.replay import BernoulliReplayBuffer
 from sb3_irl.units.sensor import take
 
 ARRAYS = "observations", "next_observations", "actions", "rewards", "dones", "timeouts"
+#: Transitions are copied so many at a time, which bounds the memory that it takes.
+BLOCK = 4_096
 #: Some rows of each array, their places, and the buffer's `pos` and `full`.
 type Rows = tuple[list[Any], np.ndarray, int, bool]
 
@@ -92,15 +94,26 @@ def refill(target: ReplayBuffer, source: ReplayBuffer) -> None:
     oldest_first = (np.arange(source.size()) + source.pos * source.full) % source.buffer_size
     rows, envs = np.tile(oldest_first, source.n_envs), np.arange(source.n_envs).repeat(len(oldest_first))
     length = -(-len(rows) // target.n_envs)
-    for step, picks in enumerate(np.resize(np.arange(len(rows)), (target.n_envs, length)).T):
-        index = rows[picks], envs[picks]
-        done = source.dones[index] > 0
-        truncated = np.where(done, source.timeouts[index] > 0, (index[0] == oldest_first[-1]) | (step == length - 1))
-        infos: Any = source.infos[index] if isinstance(source, HerReplayBuffer) else [{}] * len(picks)
-        infos = [{**info, "TimeLimit.truncated": flag} for info, flag in zip(infos, truncated, strict=True)]
-        observations = take(source.observations, index), take(source.next_observations, index)
-        uncut(target)
-        target.add(*observations, source.actions[index], source.rewards[index], done | truncated, infos)
+    picks = np.resize(np.arange(len(rows)), (target.n_envs, length)).T
+    rows, envs = rows[picks], envs[picks]
+    ends = source.dones[rows, envs] > 0
+    breaks = np.isin(rows, oldest_first[-1:]) | (np.arange(length) == length - 1)[:, None]
+    dones, truncated = ends | breaks, np.where(ends, source.timeouts[rows, envs] > 0, breaks)
+    in_blocks = is_sequential(target)  # any other buffer has rules of its own, in `add`
+    size = min(max(BLOCK // target.n_envs, 1), target.buffer_size) if in_blocks else 1
+    for start in range(0, length, size):
+        steps = slice(start, start + size) if in_blocks else start
+        index = rows[steps], envs[steps]
+        parts = [take(getattr(source, name), index) for name in ARRAYS[:4]] + [dones[steps]]
+        if in_blocks:
+            places = target.pos + np.arange(len(dones[steps]))
+            laps, pos = divmod(int(places[-1]) + 1, target.buffer_size)
+            parts.append(truncated[steps] & target.handle_timeout_termination)
+            write(target, (parts, places % target.buffer_size, pos, target.full or laps > 0))
+        else:
+            infos: Any = source.infos[index] if isinstance(source, HerReplayBuffer) else [{}] * target.n_envs
+            infos = [{**info, "TimeLimit.truncated": flag} for info, flag in zip(infos, truncated[steps], strict=True)]
+            target.add(*parts, infos)
 
 
 def rows(buffer: ReplayBuffer, count: int) -> Rows:
