@@ -53,7 +53,7 @@ def distinct(listed: list[Run]) -> list[Run]:
 SUITES = {
     "control-suite": duels(dict.fromkeys(CONTROL_SUITE, COMMON_STEPS)),
     "locomotion": duels(dict.fromkeys(LOCOMOTION, COMMON_STEPS)),
-    "long": [run for task in (WALKER, ANT) for run in runs(task, 1, {"irl": LONG_STEPS})],
+    "long": [run for task in (WALKER, ANT) for run in (Run(task, IDLE, 0, 0), Run(task, "irl", 1, LONG_STEPS))],
     "other": duels({MOUNTAIN_CAR: 10_000, LUNAR_LANDER: COMMON_STEPS, MOTOR: 15_000}),
     "race": [
         *runs(PENDULUM, 10, {"irl": 1_500}),

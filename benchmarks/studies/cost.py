@@ -20,8 +20,9 @@ import onnxruntime
 import psutil
 import torch
 from gymnasium import spaces
-from stable_baselines3 import SAC
+from stable_baselines3 import SAC, HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.studies.deployment import Rows
@@ -186,6 +187,18 @@ def _step_times(make: Callable[[], Any], steps: int, policy: str, algorithms: li
     return {name: _step_time(_ready(name, make(), 2_000, policy), steps) for name in algorithms}
 
 
+def _hindsight_times() -> dict[str, Any]:
+    """HER keeps books on its episodes, so its buffer is filled by acting."""
+    times = {}
+    for algorithm in ("irl", "sac"):
+        name, options = ALGORITHMS[algorithm]
+        env, buffer = BitFlippingEnv(4, continuous=True), {"replay_buffer_class": HerReplayBuffer, "buffer_size": 2_000}
+        model = resolve_name(name)("MultiInputPolicy", env, learning_starts=2_000, **buffer | options).learn(2_000)
+        model.experience, model.learning_starts = 1_000_000, 0
+        times[algorithm] = _step_time(model, 800)
+    return times
+
+
 def throughput(models: Path) -> Rows:
     """Milliseconds a transition through each way of training."""
     hopper, peers = partial(gym.make, "Hopper-v4"), ["irl", "sac", "sbx-sac"]
@@ -200,6 +213,7 @@ def throughput(models: Path) -> Rows:
     }
     for case, (cores, *arguments) in cases.items():
         yield {"case": case, **_apart(cores, _step_times, *arguments)}
+    yield {"case": "HER", **_apart(1, _hindsight_times)}
 
 
 def floor(models: Path) -> Rows:
@@ -217,7 +231,8 @@ def floor(models: Path) -> Rows:
 
 def chores(models: Path) -> Rows:
     """Seconds for the calls around training, with a full buffer or logs of so many transitions."""
-    IRL("MlpPolicy", "Pendulum-v1").learn(120)  # torch's first optimiser and first update import much
+    with tempfile.TemporaryDirectory() as folder:  # the first export imports much
+        IRL("MlpPolicy", "Pendulum-v1").learn(120).controller().export_c(folder)
     for size, rows in product((10, 100), (100_000, 1_000_000)):
         with tempfile.TemporaryDirectory() as folder:
             for name, call in _chores(Noise(spaces.Box(-1, 1, (size,))), rows, Path(folder)).items():
