@@ -262,7 +262,7 @@ def startup(models: Path) -> Rows:
             module, algorithm = ALGORITHMS[name][0].split(".")
             zoo = ["--algo", name, "--env", "Pendulum-v1", "-f", logs]
             commands = {
-                "import": ["-c", f"import {module}"],
+                "import": ["-c", f"from {module} import {algorithm}"],
                 "import and construct": ["-c", f"import {module}; {module}.{algorithm}('MlpPolicy', 'Pendulum-v1')"],
                 "the zoo's train command, 1 step": ["-m", "sb3_irl", "train", *zoo, "-n", "1"],
                 "the zoo's enjoy command, 200 steps": ["-m", "sb3_irl", "enjoy", *zoo, "-n", "200", "--no-render"],
