@@ -43,11 +43,14 @@ def prepare(algorithm: str, task: str, seed: int, n_envs: int) -> Callable[[], R
     compiled = kind(lambda: make(task, seed), enable_evaluation=False, STEP_LIMIT=1_000_000)
 
     def start() -> Racer:
-        state, taken = compiled.State(seed), []
+        state, taken = compiled.State(seed), 0
 
         def learn(steps: int) -> int:
-            taken.extend(state.step() for _ in range(steps))
-            return len(taken)
+            nonlocal taken
+            for _ in range(steps):
+                state.step()
+            taken += steps
+            return taken
 
         return learn, lambda observations, starts: np.array([state.action(each) for each in observations])
 

@@ -92,10 +92,10 @@ def refill(target: ReplayBuffer, source: ReplayBuffer) -> None:
     if source.optimize_memory_usage:
         raise ValueError(f"A buffer with optimize_memory_usage loads only on its own {source.n_envs} environments")
     oldest_first = (np.arange(source.size()) + source.pos * source.full) % source.buffer_size
-    rows, envs = np.tile(oldest_first, source.n_envs), np.arange(source.n_envs).repeat(len(oldest_first))
-    length = -(-len(rows) // target.n_envs)
-    picks = np.resize(np.arange(len(rows)), (target.n_envs, length)).T
-    rows, envs = rows[picks], envs[picks]
+    count = len(oldest_first) * source.n_envs
+    length = -(-count // target.n_envs)
+    envs, ranks = np.divmod(np.resize(np.arange(count), (target.n_envs, length)).T, len(oldest_first))
+    rows = oldest_first[ranks]
     ends = source.dones[rows, envs] > 0
     breaks = np.isin(rows, oldest_first[-1:]) | (np.arange(length) == length - 1)[:, None]
     dones, truncated = ends | breaks, np.where(ends, source.timeouts[rows, envs] > 0, breaks)
@@ -113,7 +113,7 @@ def refill(target: ReplayBuffer, source: ReplayBuffer) -> None:
         else:
             infos: Any = source.infos[index] if isinstance(source, HerReplayBuffer) else [{}] * target.n_envs
             infos = [{**info, "TimeLimit.truncated": flag} for info, flag in zip(infos, truncated[steps], strict=True)]
-            target.add(*parts, infos)
+            target.add(*parts, infos=infos)  # type: ignore[misc]
 
 
 def rows(buffer: ReplayBuffer, count: int) -> Rows:
