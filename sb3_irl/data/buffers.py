@@ -99,21 +99,25 @@ def refill(target: ReplayBuffer, source: ReplayBuffer) -> None:
     ends = source.dones[rows, envs] > 0
     breaks = np.isin(rows, oldest_first[-1:]) | (np.arange(length) == length - 1)[:, None]
     dones, truncated = ends | breaks, np.where(ends, source.timeouts[rows, envs] > 0, breaks)
-    in_blocks = is_sequential(target)  # any other buffer has rules of its own, in `add`
-    size = min(max(BLOCK // target.n_envs, 1), target.buffer_size) if in_blocks else 1
-    for start in range(0, length, size):
-        steps = slice(start, start + size) if in_blocks else start
-        index = rows[steps], envs[steps]
-        parts = [take(getattr(source, name), index) for name in ARRAYS[:4]] + [dones[steps]]
-        if in_blocks:
+
+    def stored(steps: int | slice) -> list[Any]:
+        """The observations, next observations, actions and rewards."""
+        return [take(getattr(source, name), (rows[steps], envs[steps])) for name in ARRAYS[:4]]
+
+    if is_sequential(target):
+        size = min(max(BLOCK // target.n_envs, 1), target.buffer_size)
+        for start in range(0, length, size):
+            steps = slice(start, start + size)
+            parts = [*stored(steps), dones[steps], truncated[steps] & target.handle_timeout_termination]
             places = target.pos + np.arange(len(dones[steps]))
             laps, pos = divmod(int(places[-1]) + 1, target.buffer_size)
-            parts.append(truncated[steps] & target.handle_timeout_termination)
             write(target, (parts, places % target.buffer_size, pos, target.full or laps > 0))
-        else:
-            infos: Any = source.infos[index] if isinstance(source, HerReplayBuffer) else [{}] * target.n_envs
-            infos = [{**info, "TimeLimit.truncated": flag} for info, flag in zip(infos, truncated[steps], strict=True)]
-            target.add(*parts, infos=infos)  # type: ignore[misc]
+        return
+    for step in range(length):  # any other buffer has rules of its own, in `add`
+        infos: Any = source.infos[rows[step], envs[step]] if isinstance(source, HerReplayBuffer) else [{}] * target.n_envs
+        infos = [{**info, "TimeLimit.truncated": flag} for info, flag in zip(infos, truncated[step], strict=True)]
+        before, after, actions, rewards = stored(step)
+        target.add(before, after, actions, rewards, dones[step], infos)
 
 
 def rows(buffer: ReplayBuffer, count: int) -> Rows:
