@@ -84,6 +84,27 @@ def test_a_set_point_that_first_moves_late_is_within_reach_at_once(glitch):
     assert 2 < after - before < 10
 
 
+def dwindle(model):
+    """Give the last reading the typical change that a contact has, some thousands of steps after it has become rare."""
+    changes = model.policy.estimator.changes
+    changes.scale[2], changes.gain[2] = 2e-38, 5e37
+    return model
+
+
+def test_a_contact_that_has_become_rare_is_no_divergence():
+    env = gym.wrappers.TransformObservation(Sampled(), lambda each: np.array([*each[:2], each[2] > 0.995], np.float32), None)
+    model = dwindle(tiny(env, learning_starts=2_200, buffer_size=3_000).learn(2_204)).learn(60, reset_num_timesteps=False)
+    assert model.policy.estimator.changes.gain[2] > 1e30
+    assert model.logger.name_to_value["train/forecast_loss"] < 100
+
+
+@pytest.mark.parametrize("options", [{"delay": 2}, {"constraints": (-np.inf, [np.inf, np.inf, 50])}])
+def test_nor_does_it_freeze_a_controller(options):
+    controller = dwindle(tiny(Sampled(), **options).learn(30)).controller()
+    actions = [controller(np.array([step / 10, 0, step == 3])) for step in range(8)]
+    assert np.isfinite(controller.state).all() and (actions[-1] != actions[-2]).all()
+
+
 def test_pendulum_is_solved_through_glitches_and_a_reward_offset():
     env = gym.wrappers.TransformReward(gym.make("Pendulum-v1"), lambda reward: reward + 100)
     for field, value, at in [

@@ -14,6 +14,8 @@ from sb3_irl.core.sde import Diffusion
 LOG_G = (-5.0, 2.0)
 #: Standardised states are clipped to this many deviations.
 STATE_LIMIT = 10.0
+#: Changes are clipped to this many typical ones. Of a coordinate that seldom moves, the typical change can be next to nothing.
+CHANGE_LIMIT = STATE_LIMIT**2
 #: An error of more than this many deviations, or typical changes, pulls no harder than one of this size.
 OUTLIER = 3.0
 
@@ -70,7 +72,7 @@ class StateEstimator(nn.Module):
 
     def standardise(self, change: Tensor) -> Tensor:
         """A change of the state, and a reward, as `forward` predicts them."""
-        return ((change - self.changes.shift) * self.changes.gain).clamp(-(STATE_LIMIT**2), STATE_LIMIT**2)
+        return ((change - self.changes.shift) * self.changes.gain).clamp(-CHANGE_LIMIT, CHANGE_LIMIT)
 
     def coefficients(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """f (B, n) and g (B, n, n) of the state alone."""

@@ -74,7 +74,8 @@ class Fence(nn.Module):
             spread, load = spread * (1 - persistence.square()).sqrt(), miss * persistence[:-1]
         spread = spread.index_select(1, self.columns)[:, None]
         paths, load = (part[:, None].expand(-1, n_actions + 1, -1).flatten(0, 1) for part in (state, load))
-        gain, risks = changes.gain.index_select(0, self.columns), []
+        # A typical change too small for a state to resolve would overflow the risks.
+        gain, risks = changes.gain.index_select(0, self.columns).clamp(max=1 / torch.finfo().eps), []
         for step in range(1, LOOKAHEAD + 1):  # each risk is in typical changes a step
             paths = estimator.roll(paths, [actions], estimator.h) + load
             excess = (self.excess(paths) * gain).unflatten(0, (-1, n_actions + 1))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sb3_irl.core.dynamics import StateEstimator
+from sb3_irl.core.dynamics import CHANGE_LIMIT, StateEstimator
 from sb3_irl.core.observer import settle
 
 #: The parts of a controller's memory other than its actions, each (B, size) and zero when an episode starts.
@@ -83,7 +83,8 @@ class Senses:
         taken = {"belief": belief, "trust": settle(trust)} | ({"reading": reading} if self.filters else {})
         if self.adapts:
             gain = estimator.changes.gain[:-1] * (trust > 0)
-            change, error = (prior - parts["belief"]) * gain / (1 + parts["misfit"]), (reading - prior) * gain
+            change = (prior - parts["belief"]) * gain / (1 + parts["misfit"])
+            error = ((reading - prior) * gain).clamp(-CHANGE_LIMIT, CHANGE_LIMIT)
             size, unexplained = change.square(), error.square().sum(1, keepdim=True)
             # What the fit fails to explain, such as a contact, counts as evidence that the scale is not at fault.
             heeded = change * size / (size + SLIGHT**2)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sb3_irl.core.control import ControlLaw
-from sb3_irl.core.dynamics import STATE_LIMIT, StateEstimator, half_square
+from sb3_irl.core.dynamics import CHANGE_LIMIT, STATE_LIMIT, StateEstimator, half_square
 from sb3_irl.core.observer import Observer
 from sb3_irl.core.tracking import extend
 from sb3_irl.learning.windows import Source, Windows
@@ -122,6 +122,8 @@ def forecast_loss(windows: Windows, encoder: Encoder, estimator: StateEstimator)
         earned.append(reward)
     # Errors grow with the square root of time at least, and the far ones must not drown the near.
     gain = changes.gain[:n] * torch.arange(1, AHEAD + 1, device=state.device).rsqrt()[:, None, None]
-    misses = half_square((torch.stack(states)[..., :n] - ahead(readings[1:])) * gain) * ahead(seen[1:])
+    error, limit = torch.stack(states)[..., :n] - ahead(readings[1:]), CHANGE_LIMIT * changes.scale[:n]
+    error = error.detach().clamp(-limit, limit) + (error - error.detach())  # clipped, it still pulls as any outlier does
+    misses = half_square(error * gain) * ahead(seen[1:])
     wrong_rewards = half_square(torch.stack(earned)[..., 0] - ahead(rewards)) * ahead(paid)
     return 2 * (misses.sum() + wrong_rewards.sum()) / (ahead(paid).sum().clamp(min=1) * (n + 1))
